@@ -1,0 +1,1 @@
+"""Compiled loops. They trust their arguments: input is checked where it enters the package."""
