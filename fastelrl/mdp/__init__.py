@@ -1,0 +1,7 @@
+"""Models, experience and counts."""
+
+from fastelrl.mdp.counts import Counts, count
+from fastelrl.mdp.model import MDP
+from fastelrl.mdp.transitions import Transitions
+
+__all__ = ["MDP", "Counts", "Transitions", "count"]

@@ -1,0 +1,110 @@
+"""Counting rows of experience."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastelrl import checks
+from fastelrl._kernels.cells import tally
+from fastelrl.checks import Floats
+from fastelrl.mdp.transitions import Transitions
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+# Records of (pair, outcome, count, mean, scatter), sorted; see _kernels/cells.pxd.
+Cells: TypeAlias = NDArray[np.void]
+
+ENDING = -1
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """All that the learners need to know of some rows. Each table is built when first read."""
+
+    cells: Cells
+    n_states: int
+    n_actions: int
+
+    @cached_property
+    def successors(self) -> "csr_array":
+        """Sparse (S*A, S): steps from row `s*A + a` that carried on to each state."""
+        from scipy.sparse import csr_array
+
+        carries_on = self.cells["outcome"] != ENDING
+        cells = self.cells if carries_on.all() else self.cells[carries_on]
+        n_pairs = self.n_states * self.n_actions
+        parts = (
+            cells["count"].astype(np.int64),
+            cells["outcome"].copy(),
+            row_starts(cells["pair"], n_pairs),
+        )
+        return csr_array(parts, shape=(n_pairs, self.n_states))
+
+    @cached_property
+    def endings(self) -> NDArray[np.int64]:
+        """(S, A): steps that ended the episode."""
+        ended = self.cells["outcome"] == ENDING
+        return self.sum_by_pair(self.cells["count"] * ended).astype(np.int64)
+
+    @cached_property
+    def visits(self) -> NDArray[np.int64]:
+        """(S, A): all steps."""
+        return self.sum_by_pair(self.cells["count"]).astype(np.int64)
+
+    @cached_property
+    def reward_sums(self) -> Floats:
+        """(S, A): the rewards of all steps."""
+        return self.sum_by_pair(self.cells["count"] * self.cells["mean"])
+
+    def sum_by_pair(self, weights: Floats) -> Floats:
+        """Internal. (S, A) sums of one number for each cell."""
+        sums = sum_by(self.cells["pair"], weights, self.n_states * self.n_actions)
+        return sums.reshape(self.n_states, self.n_actions)
+
+
+def count(transitions: Transitions, n_states: int, n_actions: int) -> Counts:
+    """Counts rows in one pass, in memory proportional to the rows.
+
+    A terminated row counts as an ending, whatever its `next_state`.
+    """
+    n_states, n_actions = check_size(n_states, n_actions)
+    checks.instance_of("transitions", transitions, Transitions)
+    return Counts(count_cells(transitions, n_states, n_actions), n_states, n_actions)
+
+
+def count_cells(rows: Transitions, n_states: int, n_actions: int) -> Cells:
+    cells = tally(
+        rows.state, rows.action, rows.reward, rows.next_state, rows.terminated, n_states, n_actions
+    )
+    if cells is None:
+        for name, size in (("state", n_states), ("action", n_actions), ("next_state", n_states)):
+            checks.index_array(name, getattr(rows, name), size)
+    assert cells is not None
+    return cells
+
+
+def check_size(n_states: int, n_actions: int) -> tuple[int, int]:
+    n_states = checks.whole_number("n_states", n_states, maximum=2**62)
+    n_actions = checks.whole_number("n_actions", n_actions, maximum=2**62)
+    n_pairs = n_states * n_actions
+    # A model and its plan take about eight numbers for each pair.
+    checks.require_memory(64 * n_pairs, f"{n_states:,} states with {n_actions:,} actions")
+    if n_pairs >= checks.MAX_INDEX:
+        raise ValueError(f"n_states * n_actions is {n_pairs:,}; the limit is {checks.MAX_INDEX:,}")
+    return n_states, n_actions
+
+
+def row_starts(sorted_rows: NDArray, n_rows: int) -> checks.Indices:
+    """The CSR `indptr` of entries that lie in the given rows."""
+    starts = np.zeros(n_rows + 1, np.int32)
+    np.cumsum(np.bincount(sorted_rows, minlength=n_rows), out=starts[1:])
+    return starts
+
+
+def sum_by(groups: NDArray, weights: NDArray, n_groups: int) -> Floats:
+    """The total weight in each group; floats even when there are no weights."""
+    return np.bincount(groups, weights, n_groups).astype(np.float64, copy=False)

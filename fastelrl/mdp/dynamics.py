@@ -1,0 +1,88 @@
+"""The transition matrix as the kernels read it."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+
+from fastelrl import checks
+from fastelrl.checks import Floats, Indices
+from fastelrl.mdp.counts import row_starts
+
+if TYPE_CHECKING:
+    from scipy.sparse import csr_array
+
+
+@dataclass(frozen=True, eq=False)
+class Dynamics:
+    """An (S*A, S) matrix with row `s*A + a`, dense or CSR. It owns its arrays and freezes them.
+
+    Learned models give a little mass to every successor. So that their rows stay sparse, `spread`
+    holds for each row a weight that all states share evenly, on top of the entries. An entry may
+    then be negative, down to `-spread / S`.
+    """
+
+    n_states: int
+    data: Floats
+    indptr: Indices | None = None
+    indices: Indices | None = None
+    spread: Floats | None = None
+
+    def __post_init__(self) -> None:
+        for array in (self.data, self.indptr, self.indices, self.spread):
+            if array is not None:
+                checks.frozen(array)
+
+    @classmethod
+    def from_entries(
+        cls,
+        shape: tuple[int, int],
+        sorted_rows: Indices,
+        columns: Indices,
+        data: Floats,
+        spread: Floats | None = None,
+    ) -> Self:
+        """CSR from entries that are in order and distinct."""
+        indices = np.ascontiguousarray(columns, np.int32)
+        starts = row_starts(sorted_rows, shape[0])
+        return cls(shape[1], np.ascontiguousarray(data), starts, indices, spread)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.data) if self.indptr is None else len(self.indptr) - 1, self.n_states
+
+    def entries(self) -> tuple[Any, Any, Floats]:
+        """The row, column and value of each stored non-zero, in order, without the spread."""
+        if self.indptr is None:
+            rows, columns = np.nonzero(self.data)
+            return rows, columns, self.data[rows, columns]
+        rows = np.repeat(np.arange(self.shape[0], dtype=np.int32), np.diff(self.indptr))
+        return rows, self.indices, self.data
+
+    def to_dense(self) -> Floats:
+        n_rows, n_states = self.shape
+        checks.require_memory(8 * n_rows * n_states, f"a dense {n_rows:,} x {n_states:,} matrix")
+        if self.indptr is None:
+            return self.data.copy()
+        dense = np.zeros(self.shape)
+        rows, columns, data = self.entries()
+        dense[rows, columns] = data
+        if self.spread is not None:
+            dense += self.spread[:, None] / n_states
+            np.maximum(dense, 0, out=dense)
+        return dense
+
+    def to_sparse(self) -> "csr_array":
+        from scipy.sparse import csr_array
+
+        if self.indptr is None:
+            return csr_array(self.data)
+        matrix = csr_array((self.data, self.indices, self.indptr), shape=self.shape, copy=True)
+        if self.spread is None:
+            return matrix
+        n_entries = int(np.count_nonzero(self.spread)) * self.n_states
+        checks.require_memory(40 * n_entries, f"a sparse matrix of {n_entries:,} entries")
+        even = csr_array(np.full((1, self.n_states), 1 / self.n_states))
+        matrix = (matrix + csr_array(self.spread[:, None]) @ even).maximum(0)
+        matrix.sort_indices()
+        return matrix

@@ -1,0 +1,110 @@
+"""Rows of experience."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastelrl import checks
+from fastelrl.checks import Flags, Floats, Indices
+
+Label: TypeAlias = str | int
+
+_COLUMNS = ("state", "action", "reward", "next_state", "terminated")
+
+
+@dataclass(frozen=True, init=False, eq=False, repr=False)
+class Transitions:
+    """Steps of experience, one a row. The columns are checked, copied and read-only.
+
+    Args:
+        state, action, next_state: Codes from 0 upwards.
+        reward: One number a row, or None for a log without rewards.
+        terminated: Whether the step ended its episode; running out of time is not an ending.
+        states, actions: The label of each code. Learners then match rows by label.
+
+    `len(transitions)` is the number of rows, and `transitions[rows]` selects some by a slice,
+    a mask or an array of row numbers.
+    """
+
+    state: Indices
+    action: Indices
+    reward: Floats | None
+    next_state: Indices
+    terminated: Flags
+    states: tuple[Label, ...] | None
+    actions: tuple[Label, ...] | None
+
+    def __init__(
+        self,
+        state: ArrayLike,
+        action: ArrayLike,
+        reward: ArrayLike | None,
+        next_state: ArrayLike,
+        terminated: ArrayLike | None = None,
+        *,
+        states: Sequence[Label] | None = None,
+        actions: Sequence[Label] | None = None,
+    ) -> None:
+        n_states = checks.MAX_INDEX if states is None else len(states)
+        n_actions = checks.MAX_INDEX if actions is None else len(actions)
+        state = checks.index_array("state", state, n_states)
+        action = checks.index_array("action", action, n_actions)
+        next_state = checks.index_array("next_state", next_state, n_states)
+        if reward is not None:
+            reward = checks.float_array("reward", reward).copy()
+        if terminated is None:
+            terminated = np.zeros(len(state), bool)
+        else:
+            terminated = checks.flag_array("terminated", terminated, np.shape(terminated))
+        columns = (state, action, reward, next_state, terminated)
+        for name, column in zip(_COLUMNS, columns, strict=True):
+            if column is not None and column.shape != state.shape:
+                raise ValueError(
+                    f"{name} has shape {column.shape} but state has {len(state)} rows; the columns "
+                    f"must be equal in length, and differ from row {min(column.size, len(state))}"
+                )
+        self._fill(
+            columns,
+            None if states is None else tuple(states),
+            None if actions is None else tuple(actions),
+        )
+
+    @classmethod
+    def from_parts(
+        cls,
+        state: Indices,
+        action: Indices,
+        reward: Floats | None,
+        next_state: Indices,
+        terminated: Flags,
+        states: tuple[Label, ...] | None = None,
+        actions: tuple[Label, ...] | None = None,
+    ) -> Self:
+        """Internal. Takes over columns that the package made and knows to be of equal length."""
+        transitions = cls.__new__(cls)
+        transitions._fill((state, action, reward, next_state, terminated), states, actions)
+        return transitions
+
+    def _fill(self, columns: Sequence[Any], states: tuple | None, actions: tuple | None) -> None:
+        types = (np.int32, np.int32, np.float64, np.int32, np.bool_)
+        for name, dtype, column in zip(_COLUMNS, types, columns, strict=True):
+            if column is not None:
+                column = checks.frozen(np.ascontiguousarray(column, dtype))
+            self.__dict__[name] = column
+        self.__dict__.update(states=states, actions=actions)
+
+    def __len__(self) -> int:
+        return len(self.state)
+
+    def __getitem__(self, rows: slice | ArrayLike) -> Self:
+        if np.ndim(self.state[rows]) != 1:  # type: ignore[index]
+            raise TypeError("select rows by a slice, a mask or an array of row numbers")
+        columns = (getattr(self, name) for name in _COLUMNS)
+        chosen: list[Any] = [None if column is None else column[rows] for column in columns]
+        return self.from_parts(*chosen, states=self.states, actions=self.actions)  # type: ignore[misc]
+
+    def __repr__(self) -> str:
+        return f"Transitions({len(self)} rows, {int(self.terminated.sum())} terminated)"

@@ -1,0 +1,91 @@
+"""Named arrays and plain values, to and from one versioned file. Knows no class."""
+
+import json
+import os
+import uuid
+import zipfile
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+FORMAT_VERSION = 1
+
+# Values are arrays, anything that JSON holds, or dicts and lists of these.
+State: TypeAlias = dict[str, Any]
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+class Saveable(ABC):
+    """Gives `save` and pickling to a class that can state and restore itself."""
+
+    @abstractmethod
+    def _state(self) -> State:
+        """Everything needed to carry on bit for bit."""
+
+    @classmethod
+    @abstractmethod
+    def _restore(cls, state: State) -> Self:
+        """The inverse of `_state`. It checks whatever a kernel will trust."""
+
+    def save(self, path: PathLike) -> None:
+        """Writes this object to exactly `path`, atomically. `fastelrl.load` reads it back."""
+        write(path, type(self).__name__, self._state())
+
+    def __reduce__(self) -> tuple[Callable[[State], Self], tuple[State]]:
+        return self._restore, (self._state(),)
+
+
+def write(path: PathLike, kind: str, state: State) -> None:
+    """Replaces the file at `path` in one step, so that a failure leaves the earlier one whole."""
+    arrays: dict[str, Any] = {}
+
+    def set_aside(value: Any) -> Any:
+        if isinstance(value, np.generic):
+            return value.item()
+        name = f"array_{len(arrays)}"
+        arrays[name] = value
+        return {"$array": name}
+
+    header = {"format": "fastelrl", "version": FORMAT_VERSION, "kind": kind, "state": state}
+    encoded = np.frombuffer(json.dumps(header, default=set_aside).encode(), np.uint8)
+    target = Path(path).resolve()
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"cannot save {path}: there is no folder {target.parent}")
+    if target.exists() and not target.is_file():
+        raise ValueError(f"cannot save {path}: it is not a regular file")
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                draft.chmod(target.stat().st_mode)
+            np.savez(file, header=encoded, allow_pickle=False, **arrays)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def read(path: PathLike) -> tuple[str, State]:
+    """The kind and state that `write` was given. Never unpickles."""
+    with Path(path).open("rb") as file:
+        try:
+            archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
+            header = json.loads(
+                archive["header"].tobytes(),
+                object_hook=lambda value: archive[value["$array"]] if "$array" in value else value,
+            )
+            if header["format"] != "fastelrl":
+                raise ValueError("its header is another program's")
+            kind, state, version = header["kind"], header["state"], int(header["version"])
+        except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+            raise ValueError(f"{path} is damaged, or is not a fastelrl file: {error}") from None
+    if version > FORMAT_VERSION:
+        raise ValueError(
+            f"{path} has format version {version}, and this fastelrl reads up to "
+            f"{FORMAT_VERSION}: upgrade fastelrl"
+        )
+    return kind, state
