@@ -1,0 +1,5 @@
+"""The papers' protocols, and comparisons of learners."""
+
+from fastelrl.experiments.repeats import repeat
+
+__all__ = ["repeat"]
