@@ -1,0 +1,53 @@
+"""Equal-length columns, by name."""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+
+import numpy as np
+import pandas as pd
+
+Rows = dict[str, np.ndarray]
+FEW = 1024  # a hash table that starts small stays in cache
+
+
+def select(rows: Rows, which: np.ndarray | slice) -> Rows:
+    return {name: column[which] for name, column in rows.items()}
+
+
+def join(parts: Sequence[Rows]) -> Rows:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def length(rows: Rows) -> int:
+    return len(rows["task"])
+
+
+def group_numbers(*columns: np.ndarray) -> np.ndarray:
+    """A number for each combination of these columns' codes, from 0 in the order met."""
+    key, n_keys = np.zeros(len(columns[0]), np.int64), 1
+    for column in columns:
+        size = int(column.max(initial=0)) + 1
+        if n_keys * size >= 2**63:
+            key, n_keys = pd.factorize(key)[0], len(key)
+        key *= size
+        key += column
+        n_keys *= size
+    return pd.factorize(key, size_hint=FEW)[0]
+
+
+def one_of_each(group: np.ndarray) -> np.ndarray:
+    """The position of a member of each group."""
+    member = np.empty(group.max(initial=-1) + 1, np.intp)
+    member[group] = np.arange(len(group))
+    return member
+
+
+def stable_order(codes: np.ndarray) -> np.ndarray:
+    """`np.argsort`, by NumPy's radix sort where the codes are small enough for it."""
+    return np.argsort(codes.astype(np.min_scalar_type(codes.max(initial=0))), kind="stable")
+
+
+def spans(codes: np.ndarray, n_codes: int) -> Iterator[slice]:
+    """Where the rows of each code lie, once they are sorted."""
+    ends = np.cumsum(np.bincount(codes, minlength=n_codes)).tolist()
+    return (slice(start, stop) for start, stop in pairwise([0, *ends]))
