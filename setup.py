@@ -9,6 +9,8 @@ from setuptools import Extension, setup
 
 KERNELS = Path("fastelrl/_kernels")
 CHECKED = os.environ.get("FASTELRL_BOUNDSCHECK") == "1"
+# Cython repeats a return type on a local variable, where simd.pxd's attribute means nothing.
+COMPILER_FLAGS = ["-O3", "-g0", "-fno-math-errno", "-Wno-attributes"]
 
 extensions = [
     Extension(
@@ -16,7 +18,7 @@ extensions = [
         [source.as_posix()],
         include_dirs=[np.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-        extra_compile_args=[] if os.name == "nt" else ["-O3", "-g0", "-fno-math-errno"],
+        extra_compile_args=[] if os.name == "nt" else COMPILER_FLAGS,
     )
     for source in sorted(KERNELS.rglob("*.pyx"))
 ]

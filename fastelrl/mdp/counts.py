@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastelrl import checks
-from fastelrl._kernels.cells import tally
+from fastelrl._kernels.cells import CELL, tally
 from fastelrl.checks import Floats
-from fastelrl.mdp.transitions import Transitions
+from fastelrl.mdp.transitions import Label, Transitions
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
@@ -23,11 +23,17 @@ ENDING = -1
 
 @dataclass(frozen=True, eq=False)
 class Counts:
-    """All that the learners need to know of some rows. Each table is built when first read."""
+    """All that the learners need to know of some rows; they take it in place of `Transitions`.
+
+    Made by `count`. Each table is built when it is first read.
+    """
 
     cells: Cells
     n_states: int
     n_actions: int
+    states: tuple[Label, ...] | None = None
+    actions: tuple[Label, ...] | None = None
+    has_rewards: bool = True
 
     @cached_property
     def successors(self) -> "csr_array":
@@ -73,7 +79,9 @@ def count(transitions: Transitions, n_states: int, n_actions: int) -> Counts:
     """
     n_states, n_actions = check_size(n_states, n_actions)
     checks.instance_of("transitions", transitions, Transitions)
-    return Counts(count_cells(transitions, n_states, n_actions), n_states, n_actions)
+    cells = count_cells(transitions, n_states, n_actions)
+    labels = transitions.states, transitions.actions
+    return Counts(cells, n_states, n_actions, *labels, transitions.reward is not None)
 
 
 def count_cells(rows: Transitions, n_states: int, n_actions: int) -> Cells:
@@ -84,7 +92,32 @@ def count_cells(rows: Transitions, n_states: int, n_actions: int) -> Cells:
         for name, size in (("state", n_states), ("action", n_actions), ("next_state", n_states)):
             checks.index_array(name, getattr(rows, name), size)
     assert cells is not None
-    return cells
+    return checks.frozen(cells)
+
+
+def check_cells(cells: NDArray, n_states: int, n_actions: int, *, ordered: bool = True) -> Cells:
+    """Our own copy of cells that came from outside, once a kernel can trust them."""
+    if not isinstance(cells, np.ndarray) or cells.ndim != 1 or cells.dtype.names != CELL.names:
+        raise ValueError("the counts are not in the form that `count` makes")
+    cells = cells.astype(CELL)
+    pair, outcome = cells["pair"].astype(np.int64), cells["outcome"]
+    sound = (pair >= 0) & (pair < n_states * n_actions) & (outcome >= ENDING) & (outcome < n_states)
+    sound &= (cells["count"] >= ordered) & np.isfinite(cells["mean"] + cells["scatter"])
+    if not sound.all() or (ordered and (np.diff((pair << 32) + outcome) <= 0).any()):
+        raise ValueError(f"the counts do not fit {n_states} states and {n_actions} actions")
+    return checks.frozen(cells)
+
+
+def recode(
+    cells: Cells, n_actions: int, state_codes: NDArray, action_codes: NDArray, new_n_actions: int
+) -> Cells:
+    """The same cells, with each state and action given a new and distinct code."""
+    state, action = np.divmod(cells["pair"], n_actions)
+    pair = state_codes[state].astype(np.int64) * new_n_actions + action_codes[action]
+    outcome = np.where(cells["outcome"] == ENDING, ENDING, state_codes[cells["outcome"]])
+    recoded = cells.copy()
+    recoded["pair"], recoded["outcome"] = pair, outcome
+    return checks.frozen(recoded[np.argsort((pair << 32) + outcome)])
 
 
 def check_size(n_states: int, n_actions: int) -> tuple[int, int]:

@@ -1,0 +1,7 @@
+"""Learners that take one task at a time."""
+
+from fastelrl.lifelong.baselines import IndependentMLE, PooledMLE
+from fastelrl.lifelong.learner import Learner
+from fastelrl.lifelong.mbelrl import MBELRL, transition_terms
+
+__all__ = ["MBELRL", "IndependentMLE", "Learner", "PooledMLE", "transition_terms"]

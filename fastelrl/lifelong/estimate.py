@@ -1,0 +1,76 @@
+"""What a learner makes of a task's counts, and how well that predicts other rows."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fastelrl.checks import Floats
+from fastelrl.mdp.counts import ENDING, Cells
+from fastelrl.mdp.dynamics import Dynamics
+
+# No outcome is scored as less likely than this, so that one surprise cannot make a score infinite.
+LEAST_CHANCE = 1e-12
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The learned part of a model. `rewards` and `ending` have one entry for each pair."""
+
+    dynamics: Dynamics
+    rewards: Floats
+    ending: Floats
+
+    @classmethod
+    def from_cells(
+        cls,
+        cells: Cells,
+        chances: Floats,
+        elsewhere: Floats,
+        rewards: Floats,
+        n_states: int,
+        episodic: bool,
+    ) -> Self:
+        """Gives each cell its chance, and shares `elsewhere` among all of a pair's outcomes."""
+        ends = cells["outcome"] == ENDING
+        share = elsewhere / (n_states + episodic)
+        ending = share * episodic
+        ending[cells["pair"][ends]] += chances[ends]
+        dynamics = Dynamics.from_entries(
+            (len(rewards), n_states),
+            cells["pair"][~ends],
+            cells["outcome"][~ends],
+            chances[~ends],
+            share * n_states if share.any() else None,
+        )
+        return cls(dynamics, rewards, ending)
+
+    def chances(self, pair: np.ndarray, outcome: np.ndarray) -> Floats:
+        """The probability of each outcome. A state beyond the model counts as one never reached."""
+        dynamics, n_states = self.dynamics, self.dynamics.n_states
+        rows, columns, data = dynamics.entries()
+        keys = np.append(rows.astype(np.int64) * n_states + columns, np.iinfo(np.int64).max)
+        wanted = pair.astype(np.int64) * n_states + outcome
+        place = np.searchsorted(keys, wanted)
+        chances = np.append(data, 0)[place] * ((keys[place] == wanted) & (outcome < n_states))
+        if dynamics.spread is not None:
+            chances += dynamics.spread[pair] / n_states
+        return np.where(outcome == ENDING, self.ending.ravel()[pair], chances)
+
+
+def score(estimate: Estimate, cells: Cells, n_actions: int, part: str) -> float:
+    """Scores cells numbered with `n_actions`, which may hold states and actions beyond the model.
+
+    At such pairs every outcome is taken as equally likely, and the reward as 0.
+    """
+    n_states = estimate.dynamics.n_states
+    known_actions = estimate.rewards.size // n_states
+    state, action = np.divmod(cells["pair"], n_actions)
+    known = (state < n_states) & (action < known_actions)
+    pair = np.where(known, state * known_actions + action, 0)
+    n_rows = max(cells["count"].sum(), 1)
+    if part == "rewards":
+        errors = cells["mean"] - estimate.rewards.ravel()[pair] * known
+        return -float((cells["count"] @ errors**2 + cells["scatter"].sum()) / n_rows)
+    chances = np.where(known, estimate.chances(pair, cells["outcome"]), 1 / (n_states + 1))
+    return float(cells["count"] @ np.log(np.maximum(chances, LEAST_CHANCE)) / n_rows)

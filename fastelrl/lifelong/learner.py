@@ -1,0 +1,371 @@
+"""The interface that all lifelong learners share. They differ only in how counts become a model."""
+
+import threading
+from abc import abstractmethod
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from fastelrl import checks
+from fastelrl.atomic import Step, commit
+from fastelrl.checks import Flags
+from fastelrl.lifelong import estimate, plans
+from fastelrl.lifelong.estimate import Estimate
+from fastelrl.lifelong.intake import Coding, Experience, has_rewards
+from fastelrl.lifelong.labels import Labels
+from fastelrl.lifelong.ledger import Ledger
+from fastelrl.mdp.counts import ENDING, Cells, Counts
+from fastelrl.mdp.model import MDP, require_an_action
+from fastelrl.mdp.transitions import Label
+from fastelrl.planning import Solution
+from fastelrl.storage import Saveable, State
+from fastelrl.tasks import Task, check_task, known_task
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+UNTRIED = ("avoid", "allow")
+
+
+class Learner(Saveable):
+    """Learns a model of each task from logged experience, one task at a time, and plans in it.
+
+    A task is a str or an int. Tasks come in any order and may come back. Labelled rows are matched
+    by label, and the learner grows when new labels come.
+
+    Args:
+        n_states, n_actions: The size to start with.
+        gamma, initial: As for `MDP`. States that come later have no chance of being the start.
+        available: (S, A) bool, honoured by models, policies and exploration.
+        untried: With "avoid", a model offers no action that the learner has no data on, in a state
+            where it has data on another. With "allow", it offers them all, as the paper does.
+    """
+
+    def __init__(
+        self,
+        n_states: int,
+        n_actions: int,
+        *,
+        gamma: float = 0.95,
+        initial: ArrayLike | None = None,
+        available: ArrayLike | None = None,
+        untried: str = "avoid",
+    ) -> None:
+        self._ledger = Ledger(n_states, n_actions)
+        size = self._ledger.n_states, self._ledger.n_actions
+        if initial is not None:
+            initial = checks.frozen(checks.distribution("initial", initial, size[0]))
+        if available is not None:
+            available = checks.frozen(checks.flag_array("available", available, size))
+            require_an_action(available)
+        self.gamma = gamma
+        self.untried = untried
+        self._first_size = size
+        self._initial, self._available = initial, available
+        self._coding = Coding(*size)
+        self._has_rewards: bool | None = None
+        self._lock = threading.RLock()
+
+    # What a subclass provides
+
+    @abstractmethod
+    def _estimate(self, task: Task | None) -> Estimate:
+        """The model of a known task, or with None of a new one. It changes no later result."""
+
+    def _settings(self) -> dict[str, Any]:
+        """The subclass's own keyword arguments."""
+        return {}
+
+    def _prepare(self, task: Task, cells: Cells) -> list[Step]:
+        """The steps that give `task` these cells, all that it has. The ledger still has the old."""
+        return []
+
+    def _tidy(self) -> None:
+        """Upkeep after an update. Ctrl-C may cut it short, so it swaps in finished objects."""
+
+    def _rebuild(self) -> None:
+        """The ledger is a new, larger one: replaces, and never alters, whatever depends on it."""
+
+    def _learned_state(self) -> State:
+        return {}
+
+    def _restore_learned(self, state: State) -> None:
+        """The inverse of `_learned_state`, once the ledger is back."""
+
+    def _estimate_for_scoring(self, task: Task | None, cells: Cells) -> Estimate:
+        return self._estimate(task)
+
+    def _tried(self, task: Task | None) -> Flags:
+        """For each pair, whether the task's model rests on any data there."""
+        return self._ledger.slots.visits > 0
+
+    # Settings and contents
+
+    @property
+    def gamma(self) -> float:
+        """The discount of models and plans. It may be changed at any time."""
+        return self._gamma
+
+    @gamma.setter
+    def gamma(self, gamma: float) -> None:
+        self._gamma = checks.real_number("gamma", gamma, 0, 1)
+
+    @property
+    def untried(self) -> str:
+        """Either "avoid" or "allow". It may be changed at any time."""
+        return self._untried
+
+    @untried.setter
+    def untried(self, untried: str) -> None:
+        self._untried = checks.one_of("untried", untried, UNTRIED)
+
+    @property
+    def n_states(self) -> int:
+        return self._ledger.n_states
+
+    @property
+    def n_actions(self) -> int:
+        return self._ledger.n_actions
+
+    @property
+    def states(self) -> tuple[Label, ...] | None:
+        """The label of each state code, or None if no labelled rows have come."""
+        return None if self._coding.states is None else self._coding.states.names
+
+    @property
+    def actions(self) -> tuple[Label, ...] | None:
+        """The label of each action code, or None if no labelled rows have come."""
+        return None if self._coding.actions is None else self._coding.actions.names
+
+    @property
+    def available(self) -> Flags:
+        """(S, A) bool, as given; states and actions that came later are available."""
+        available = np.ones((self.n_states, self.n_actions), bool)
+        if self._available is not None:
+            available[: self._first_size[0], : self._first_size[1]] = self._available
+        return available
+
+    @property
+    def has_rewards(self) -> bool:
+        """False if the rows came without rewards."""
+        return self._has_rewards is not False
+
+    @property
+    def tasks(self) -> list[Task]:
+        """The tasks so far, in order of first arrival."""
+        return list(self._ledger.cells)
+
+    def visits(self, task: Task | None) -> NDArray[np.int64]:
+        """(S, A) counts of the task's rows; with None, of all tasks' rows."""
+        with self._lock:
+            if task is None:
+                return self._ledger.slots.visits.reshape(self.n_states, self.n_actions).copy()
+            cells = self._ledger.cells[known_task(task, self._ledger.cells)]
+            return Counts(cells, self.n_states, self.n_actions).visits
+
+    # Learning
+
+    def partial_fit(self, task: Task, transitions: Experience, *, replace: bool = False) -> Self:
+        """Adds a task's rows, as `Transitions` or `Counts`. `replace` first drops its earlier ones.
+
+        If it raises, the learner is as it was. After Ctrl-C it has all of these rows or none.
+        """
+        task = check_task(task)
+        with self._lock:
+            draft, batch = self._admit(transitions)
+            slots = draft._ledger.slots
+            n_slots = slots.n_slots
+            try:
+                cells, steps = draft._ledger.prepare(task, batch, replace)
+                steps += draft._prepare(task, cells)
+            except BaseException:
+                slots.truncate(n_slots)
+                raise
+            if draft is not self:
+                steps.append(partial(vars(self).update, vars(draft)))
+            commit(steps)
+            self._ledger.tidy()
+            self._tidy()
+        return self
+
+    def fit(self, tasks: Mapping[Task, Experience]) -> Self:
+        """Starts afresh, and learns the tasks in order. If it raises, the learner is as it was."""
+        checks.instance_of("tasks", tasks, Mapping)
+        fresh = type(self)(**self._arguments())
+        for task, transitions in tasks.items():
+            try:
+                fresh.partial_fit(task, transitions)
+            except ValueError as error:
+                raise ValueError(f"task {task!r}: {error}") from None
+        fresh._finish_fit()
+        with self._lock:
+            vars(self).update(vars(fresh), _lock=self._lock)
+        return self
+
+    def _finish_fit(self) -> None:
+        """For a subclass that can do better once it knows that no more tasks are waiting."""
+
+    def _admit(self, experience: Experience) -> tuple[Self, Cells]:
+        """The experience's cells, and this learner or a draft of it that has room for them."""
+        ledger = self._ledger
+        coding, batch = self._coding.admit(experience, ledger.slots.n_slots > 0)
+        rewarded = has_rewards(experience) if len(batch) else self._has_rewards
+        if self._has_rewards not in (None, rewarded):
+            these, those = ("have", "had none") if rewarded else ("have no", "had them")
+            raise ValueError(f"these rows {these} rewards, but the learner's earlier rows {those}")
+        episodic = ledger.episodic or bool(np.count_nonzero(batch["outcome"] == ENDING))
+        if coding is self._coding and episodic == ledger.episodic and rewarded == self._has_rewards:
+            return self, batch
+        draft = object.__new__(type(self))
+        vars(draft).update(vars(self), _coding=coding, _has_rewards=rewarded)
+        shape = coding.n_states, coding.n_actions, episodic
+        if shape != (ledger.n_states, ledger.n_actions, ledger.episodic):
+            draft._ledger = ledger.grown(*shape)
+            draft._rebuild()
+        return draft, batch
+
+    # Models and plans
+
+    def model(
+        self, task: Task | None, *, rewards: ArrayLike | None = None, untried: str | None = None
+    ) -> MDP:
+        """The task's learned `MDP`; with None, that of a task not yet seen.
+
+        Args:
+            rewards: (S, A), in place of the learned ones. Those are 0 if the rows had none.
+            untried: In place of the learner's own setting.
+        """
+        with self._lock:
+            task = self._known(task)
+            return self._build_model(self._estimate(task), task, rewards, untried)
+
+    def policy(self, task: Task | None, *, rewards: ArrayLike | None = None) -> NDArray[np.int64]:
+        """(S,) actions that are optimal in `model(task, rewards=rewards)`."""
+        self._require_rewards(rewards)
+        return plans.plan(self.model(task, rewards=rewards)).policy
+
+    def policies(self, *, rewards: ArrayLike | None = None) -> dict[Task, NDArray[np.int64]]:
+        """The policy of every task, planned together, which is faster than one at a time."""
+        with self._lock:
+            return {task: solution.policy for task, solution in self._plan_all(rewards)}
+
+    def policy_table(self, *, rewards: ArrayLike | None = None) -> "pd.DataFrame":
+        """Every task's policy, with labels: columns task, state, action, value and visits.
+
+        `value` is the state's value in the task's model, and `visits` the task's rows from it.
+        """
+        with self._lock:
+            solved = [
+                (task, solution.policy, solution.values, self.visits(task).sum(axis=1))
+                for task, solution in self._plan_all(rewards)
+            ]
+            return plans.table(solved, self._coding)
+
+    def score(
+        self, task: Task | None, transitions: Experience, *, part: str = "transitions"
+    ) -> float:
+        """How well the task's model predicts these rows; higher is better. Nothing is learned.
+
+        With `part="transitions"`, the mean log-likelihood of the successors and endings; with
+        "rewards", minus the mean squared error. It is always finite, and 0 for no rows.
+        """
+        checks.one_of("part", part, ("transitions", "rewards"))
+        with self._lock:
+            task = self._known(task)
+            coding, cells = self._coding.admit(transitions, self._ledger.slots.n_slots > 0)
+            if part == "rewards" and not (self.has_rewards and has_rewards(transitions)):
+                raise ValueError("rewards cannot be scored: the rows have no reward column")
+            fitted = self._estimate_for_scoring(task, cells)
+            return estimate.score(fitted, cells, coding.n_actions, part)
+
+    def _known(self, task: Task | None) -> Task | None:
+        return None if task is None else known_task(task, self._ledger.cells)
+
+    def _require_rewards(self, rewards: ArrayLike | None = None) -> None:
+        if rewards is None and not self.has_rewards:
+            raise ValueError(
+                "planning needs rewards, and the rows had none: add a reward column, or pass "
+                f"rewards= with shape ({self.n_states}, {self.n_actions})"
+            )
+
+    def _build_model(
+        self,
+        fitted: Estimate,
+        task: Task | None,
+        rewards: ArrayLike | None = None,
+        untried: str | None = None,
+    ) -> MDP:
+        shape = self.n_states, self.n_actions
+        available = self.available
+        if checks.one_of("untried", untried or self._untried, UNTRIED) == "avoid":
+            tried = self._tried(task).reshape(shape)
+            if not tried.all():
+                tried &= available
+                available &= tried | ~tried.any(axis=1, keepdims=True)
+        if rewards is None:
+            rewards = fitted.rewards.reshape(shape)
+        else:
+            rewards = checks.float_array("rewards", rewards, shape).copy()
+        initial = self._initial
+        if initial is not None and len(initial) < shape[0]:
+            initial = np.pad(initial, (0, shape[0] - len(initial)))
+        return MDP.from_parts(
+            fitted.dynamics,
+            rewards,
+            self._gamma,
+            initial=initial,
+            ending=fitted.ending.reshape(shape),
+            available=available,
+        )
+
+    def _plan_all(self, rewards: ArrayLike | None) -> Iterator[tuple[Task, Solution]]:
+        self._require_rewards(rewards)
+        models = (self.model(task, rewards=rewards) for task in self._ledger.cells)
+        size = self._ledger.n_pairs + self._ledger.slots.n_slots
+        return zip(self._ledger.cells, plans.plan_each(models, size), strict=True)
+
+    # Saving
+
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            "n_states": self._first_size[0],
+            "n_actions": self._first_size[1],
+            "gamma": self._gamma,
+            "initial": self._initial,
+            "available": self._available,
+            "untried": self._untried,
+            **self._settings(),
+        }
+
+    def _state(self) -> State:
+        with self._lock:
+            return {
+                "arguments": self._arguments(),
+                "states": self.states,
+                "actions": self.actions,
+                "has_rewards": self._has_rewards,
+                "ledger": self._ledger.state(),
+                "learned": self._learned_state(),
+            }
+
+    @classmethod
+    def _restore(cls, state: State) -> Self:
+        learner = cls(**state["arguments"])
+        ledger = Ledger.restore(state["ledger"])
+        states, actions = (
+            None if state[name] is None else Labels(state[name]) for name in ("states", "actions")
+        )
+        if len(states or ()) > ledger.n_states or len(actions or ()) > ledger.n_actions:
+            raise ValueError("it has more labels than states or actions")
+        learner._coding = Coding(ledger.n_states, ledger.n_actions, states, actions)
+        learner._has_rewards = state["has_rewards"]
+        learner._ledger = ledger
+        learner._restore_learned(state["learned"])
+        return learner
+
+    def __repr__(self) -> str:
+        size = f"n_states={self.n_states}, n_actions={self.n_actions}"
+        return f"<{type(self).__name__}({size}) with {len(self._ledger.cells)} tasks>"

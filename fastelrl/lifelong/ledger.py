@@ -1,0 +1,93 @@
+"""The counts that every learner keeps. Rows themselves are never kept."""
+
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from fastelrl import checks
+from fastelrl._kernels.cells import CELL, merge
+from fastelrl._kernels.slots import Slots
+from fastelrl.atomic import Step
+from fastelrl.mdp.counts import Cells, check_cells, check_size, recode
+from fastelrl.storage import State
+from fastelrl.tasks import Task, check_task
+
+NO_CELLS: Cells = checks.frozen(np.empty(0, CELL))
+
+
+class Ledger:
+    """Each task's cells, and their pool. Its size and `episodic` are fixed: see `grown`.
+
+    Attributes:
+        cells: By task, in order of first arrival. The arrays are never changed, only replaced.
+        slots: The outcomes that any task has reached, with their pooled cells.
+        episodic: Whether any row has ever ended an episode, which makes ending an outcome.
+    """
+
+    def __init__(self, n_states: int, n_actions: int, episodic: bool = False) -> None:
+        self.n_states, self.n_actions = check_size(n_states, n_actions)
+        self.n_pairs = self.n_states * self.n_actions
+        self.episodic = episodic
+        self.n_outcomes = self.n_states + episodic
+        self.cells: dict[Task, Cells] = {}
+        self.slots = Slots(self.n_pairs)
+
+    def prepare(self, task: Task, batch: Cells, replace: bool) -> tuple[Cells, list[Step]]:
+        """The task's cells with the batch, whose slots it reserves, and the steps to store them."""
+        old = self.cells.get(task)
+        cells, steps = batch, list[Step]()
+        if old is not None and replace:
+            steps.append(partial(self.slots.add, old, self.slots.reserve(old), -1))
+        elif old is not None:
+            cells = checks.frozen(merge(old, batch))
+        steps.append(partial(self.slots.add, batch, self.slots.reserve(batch)))
+        steps.append(partial(self.cells.__setitem__, task, cells))
+        return cells, steps
+
+    def tidy(self) -> None:
+        """Pools the tasks anew once subtraction has worn the sums. Slots keep their numbers."""
+        if self.slots.worn:
+            slots = Slots(self.n_pairs)
+            slots.reserve(self.slots.cells())
+            for cells in self.cells.values():
+                slots.add(cells, slots.reserve(cells))
+            self.slots = slots
+
+    def pooled(self) -> Cells:
+        """The cells of all tasks' rows together."""
+        cells = self.slots.cells().take(self.slots.ordered())
+        return cells if cells["count"].all() else cells[cells["count"] > 0]
+
+    def grown(self, n_states: int, n_actions: int, episodic: bool) -> Self:
+        """A new ledger with the same counts, and room for more."""
+        ledger = type(self)(n_states, n_actions, episodic)
+        states, actions = np.arange(self.n_states), np.arange(self.n_actions)
+        for task, cells in self.cells.items():
+            if n_actions != self.n_actions:
+                cells = recode(cells, self.n_actions, states, actions, n_actions)
+            ledger.cells[task] = cells
+            ledger.slots.add(cells, ledger.slots.reserve(cells))
+        return ledger
+
+    def state(self) -> State:
+        return {
+            "n_states": self.n_states,
+            "n_actions": self.n_actions,
+            "episodic": self.episodic,
+            "tasks": list(self.cells),
+            "lengths": np.array([len(cells) for cells in self.cells.values()], np.int64),
+            "cells": np.concatenate([NO_CELLS, *self.cells.values()]),
+            "pool": self.slots.state(),
+        }
+
+    @classmethod
+    def restore(cls, state: State) -> Self:
+        ledger = cls(state["n_states"], state["n_actions"], bool(state["episodic"]))
+        size = ledger.n_states, ledger.n_actions
+        pool = state["pool"]
+        ledger.slots.restore(check_cells(pool["cells"], *size, ordered=False), pool["wear"])
+        parts = np.split(state["cells"], np.cumsum(state["lengths"]))[:-1]
+        for task, cells in zip(state["tasks"], parts, strict=True):
+            ledger.cells[check_task(task)] = check_cells(cells, *size)
+        return ledger

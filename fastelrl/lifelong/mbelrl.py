@@ -1,0 +1,224 @@
+"""Algorithm 1 of Lee, Lee, Choi, Jang and Kim, "A Study on Application of Efficient Lifelong
+Learning Algorithm to Model-based Reinforcement Learning".
+
+Two ELLA models run side by side: a task's transitions are `softmax(L_p s_p)`, and its rewards
+`L_r s_r`.
+"""
+
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from fastelrl import checks
+from fastelrl._kernels import mbelrl as kernels
+from fastelrl._kernels.system import System
+from fastelrl._kernels.terms import Terms
+from fastelrl.atomic import Step
+from fastelrl.checks import Floats
+from fastelrl.ella.basis import MAX_RANK, SharedBasis, Sparsity
+from fastelrl.lifelong.estimate import Estimate
+from fastelrl.lifelong.learner import Learner
+from fastelrl.mdp.counts import ENDING, Cells, Counts, check_cells
+from fastelrl.mdp.dynamics import Dynamics
+from fastelrl.storage import State
+from fastelrl.tasks import Task
+
+Penalty: TypeAlias = float | tuple[float | None, float | None] | None
+
+# Fixed penalties fail when rewards are small or states many; these follow the data's scale.
+SPARSITY_SHARE = 1e-4
+BASIS_PENALTY_TIMES_PAIRS = 1e-4
+
+
+class Codes(NamedTuple):
+    """A task's weights on the columns of the two bases."""
+
+    transition: Floats
+    reward: Floats
+
+
+class TransitionTerms(NamedTuple):
+    """theta, (S*A*O,), and the blocks of D, (S*A, O, O), for O outcomes."""
+
+    theta: Floats
+    curvature: Floats
+
+
+class MBELRL(Learner):
+    """MB-ELRL as published. See `Learner` for the other arguments and the methods.
+
+    Args:
+        transition_rank, reward_rank: Columns in each basis. No one value suits all problems.
+        sparsity: The Lasso penalty on codes; by default `1e-4 * theta' D theta` for each task.
+        basis_penalty: The ridge on the bases; by default `1e-4 / (S * A)`. Either penalty may be
+            a number or a (transition, reward) pair, used as it stands in the paper's objective.
+        prior_count: Rows added to each visited pair, shared evenly among its outcomes.
+    """
+
+    def __init__(
+        self,
+        n_states: int,
+        n_actions: int,
+        *,
+        transition_rank: int,
+        reward_rank: int,
+        sparsity: Penalty = None,
+        basis_penalty: Penalty = None,
+        prior_count: float = 0.5,
+        **common: Any,
+    ) -> None:
+        super().__init__(n_states, n_actions, **common)
+        self._ranks = (
+            checks.whole_number("transition_rank", transition_rank, maximum=MAX_RANK),
+            checks.whole_number("reward_rank", reward_rank, maximum=MAX_RANK),
+        )
+        self._sparsity = _pair("sparsity", sparsity, positive=False)
+        self._basis_penalty = _pair("basis_penalty", basis_penalty, positive=True)
+        self._prior_count = _check_prior(prior_count)
+        self._transitions, self._rewards = self._empty_basis(0), self._empty_basis(1)
+
+    @property
+    def transition_basis(self) -> Floats:
+        """L_p, (S*A*O, rank). A pair's O outcomes are the states and, in episodic data, ending."""
+        with self._lock:
+            system, ledger = self._transitions.system, self._ledger
+            shape = ledger.n_pairs, ledger.n_outcomes, system.rank
+            checks.require_memory(8.0 * np.prod(shape, dtype=float), "transition_basis")
+            stored, sizes = system.basis(), system.sizes()
+            first, visited = np.cumsum(sizes) - sizes, sizes > 0
+            lumped = ledger.n_outcomes + 1 - sizes[visited]
+            basis = np.zeros(shape)
+            basis[visited] = (stored[first[visited]] / np.sqrt(lumped)[:, None])[:, None]
+            cells, place = ledger.slots.cells(), ledger.slots.positions() + 1
+            own = place < sizes[cells["pair"]]
+            pair, outcome = cells["pair"][own], cells["outcome"][own]
+            basis[pair, outcome] = stored[first[pair] + place[own]]
+            return basis.reshape(-1, system.rank)
+
+    @property
+    def reward_basis(self) -> Floats:
+        """L_r, (S*A, rank)."""
+        with self._lock:
+            system = self._rewards.system
+            basis = np.zeros((system.n_blocks, system.rank))
+            basis[system.sizes() > 0] = system.basis()
+            return basis
+
+    def codes(self, task: Task | None) -> Codes:
+        """The task's (transition, reward) codes; with None, their means over the tasks."""
+        with self._lock:
+            task = self._known(task)
+            return Codes(self._transitions.code(task), self._rewards.code(task))
+
+    def _prepare(self, task: Task, cells: Cells) -> list[Step]:
+        system, old = self._transitions.system, self._ledger.cells.get(task)
+        terms = self._transition_terms(system, cells)
+        old_terms = None if old is None else self._transition_terms(system, old)
+        old_rewards = None if old is None else kernels.reward_terms(old)
+        return [
+            *self._transitions.prepare(task, terms, old_terms),
+            *self._rewards.prepare(task, kernels.reward_terms(cells), old_rewards),
+        ]
+
+    def _transition_terms(self, system: System, cells: Cells) -> Terms:
+        slots, n_outcomes = self._ledger.slots, self._ledger.n_outcomes
+        slot_of_cell = slots.reserve(cells)
+        needed = kernels.bytes_needed(system, slots, cells, n_outcomes)
+        checks.require_memory(needed, "MBELRL, with so many successors to a pair,")
+        kernels.make_room(system, slots, cells, n_outcomes)
+        return kernels.transition_terms(
+            system, slots, cells, slot_of_cell, n_outcomes, self._prior_count
+        )
+
+    def _tidy(self) -> None:
+        if self._transitions.system.worn or self._rewards.system.worn:
+            self._rebuild()
+
+    def _rebuild(self) -> None:
+        cells, system = self._ledger.cells, self._empty_basis(0).system
+        transitions = self._transitions.summed_into(
+            system, lambda task: self._transition_terms(system, cells[task])
+        )
+        rewards = self._rewards.summed_into(
+            self._empty_basis(1).system, lambda task: kernels.reward_terms(cells[task])
+        )
+        vars(self).update(_transitions=transitions, _rewards=rewards)
+
+    def _empty_basis(self, part: int) -> SharedBasis:
+        n_pairs, sparsity = self._ledger.n_pairs, self._sparsity[part]
+        penalty = self._basis_penalty[part] or BASIS_PENALTY_TIMES_PAIRS / n_pairs
+        return SharedBasis(
+            System(n_pairs, self._ranks[part], penalty),
+            Sparsity(SPARSITY_SHARE, relative=True) if sparsity is None else Sparsity(sparsity),
+        )
+
+    def _estimate(self, task: Task | None) -> Estimate:
+        ledger = self._ledger
+        data, indptr, indices, spread, ending = kernels.predict_transitions(
+            self._transitions.system,
+            ledger.slots,
+            self._transitions.code(task),
+            ledger.n_states,
+            ledger.n_outcomes,
+        )
+        rewards = kernels.predict_rewards(self._rewards.system, self._rewards.code(task))
+        return Estimate(Dynamics(ledger.n_states, data, indptr, indices, spread), rewards, ending)
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "transition_rank": self._ranks[0],
+            "reward_rank": self._ranks[1],
+            "sparsity": self._sparsity,
+            "basis_penalty": self._basis_penalty,
+            "prior_count": self._prior_count,
+        }
+
+    def _learned_state(self) -> State:
+        return {"transitions": self._transitions.state(), "rewards": self._rewards.state()}
+
+    def _restore_learned(self, state: State) -> None:
+        self._transitions, self._rewards = self._empty_basis(0), self._empty_basis(1)
+        self._transitions.restore(state["transitions"], self.tasks)
+        self._rewards.restore(state["rewards"], self.tasks)
+        if self._rewards.system.sizes().max() > 1:
+            raise ValueError("its reward basis has more than one row for a pair")
+
+
+def transition_terms(
+    counts: Counts, prior_count: float = 0.5, *, episodic: bool | None = None
+) -> TransitionTerms:
+    """A task's centred log-probabilities and half the Hessian of its mean loss, for `ELLA`.
+
+    With `p = (N + prior_count / O) / (n_sa + prior_count)`, theta is `log p` less its mean, and a
+    pair's block is `n_sa / (2 n) * (diag(p) - p p')`. Both are zero at a pair never visited.
+
+    Args:
+        episodic: Whether ending is an outcome, after the S states. By default it is if the counts
+            have an ending; set it so that all tasks of a stream have the same shape.
+    """
+    checks.instance_of("counts", counts, Counts)
+    prior_count = _check_prior(prior_count)
+    cells = check_cells(counts.cells, counts.n_states, counts.n_actions)
+    has_endings = bool((cells["outcome"] == ENDING).any())
+    if has_endings and episodic is not None and not episodic:
+        raise ValueError("episodic is False, but the counts have endings")
+    n_pairs = counts.n_states * counts.n_actions
+    n_outcomes = counts.n_states + bool(has_endings or episodic)
+    checks.require_memory(8 * n_pairs * n_outcomes**2, "the dense blocks of D")
+    theta, curvature = np.zeros((n_pairs, n_outcomes)), np.zeros((n_pairs, n_outcomes, n_outcomes))
+    kernels.dense_terms(cells, prior_count, theta, curvature)
+    return TransitionTerms(theta.ravel(), curvature)
+
+
+def _check_prior(prior_count: float) -> float:
+    return checks.real_number("prior_count", prior_count, 1e-100, positive=True)
+
+
+def _pair(name: str, penalty: Any, *, positive: bool) -> tuple[float | None, ...]:
+    parts = list(penalty) if np.ndim(penalty) else [penalty, penalty]
+    if len(parts) != 2:
+        raise ValueError(f"{name} must be a number or a (transition, reward) pair, not {penalty!r}")
+    return tuple(
+        None if part is None else checks.real_number(name, part, 0, positive=positive)
+        for part in parts
+    )

@@ -1,0 +1,30 @@
+"""Names of tasks."""
+
+import difflib
+from collections.abc import Collection
+from numbers import Integral
+from typing import Any, TypeAlias
+
+Task: TypeAlias = str | int
+
+
+def check_task(task: Any) -> Task:
+    """A plain str or int, also from NumPy's kinds."""
+    if isinstance(task, str):
+        return str(task)
+    if type(task) is int or (isinstance(task, Integral) and not isinstance(task, bool)):
+        return int(task)
+    raise TypeError(f"task must be a str or an int, not {task!r}")
+
+
+def known_task(task: Any, tasks: Collection[Task]) -> Task:
+    """As `check_task`, but raises `KeyError`, with the nearest names, unless it is in `tasks`."""
+    name = check_task(task)
+    if name in tasks:
+        return name
+    by_text = {str(known).lower(): known for known in tasks}
+    nearest = difflib.get_close_matches(str(name).lower(), by_text, cutoff=0)
+    if not nearest:
+        raise KeyError(f"unknown task {name!r}: no task has been learned yet")
+    names = ", ".join(repr(by_text[text]) for text in nearest)
+    raise KeyError(f"unknown task {name!r}; the nearest are {names}")
