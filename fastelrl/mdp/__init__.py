@@ -2,6 +2,7 @@
 
 from fastelrl.mdp.counts import Counts, count
 from fastelrl.mdp.model import MDP
+from fastelrl.mdp.recording import record
 from fastelrl.mdp.transitions import Transitions
 
-__all__ = ["MDP", "Counts", "Transitions", "count"]
+__all__ = ["MDP", "Counts", "Transitions", "count", "record"]

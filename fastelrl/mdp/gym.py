@@ -1,31 +1,148 @@
-"""Reads the transition table of a Gymnasium environment."""
+"""Gymnasium environments: their transition tables, and stepping them by state and action codes."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from fastelrl import checks
+from fastelrl.mdp.counts import check_size, row_starts, sum_by
 from fastelrl.mdp.outcomes import Outcomes
+from fastelrl.mdp.spaces import numbering
+
+# Gymnasium's wrappers that nobody would miss, and those that only watch.
+_IDLE_WRAPPERS = {"TimeLimit", "OrderEnforcing", "PassiveEnvChecker"}
+_WATCHING_WRAPPERS = {
+    "RecordEpisodeStatistics",
+    "RecordVideo",
+    "RenderCollection",
+    "HumanRendering",
+}
+_TABLE_ENVIRONMENTS = {"FrozenLakeEnv", "CliffWalkingEnv", "TaxiEnv"}
+
+
+class Environment:
+    """A Gymnasium environment whose observations and actions are numbered from 0."""
+
+    def __init__(self, env: Any, name: str = "env") -> None:
+        if not all(hasattr(env, part) for part in ("observation_space", "action_space", "step")):
+            raise TypeError(
+                f"{name} must be an MDP or a Gymnasium environment, not {type(env).__name__}"
+            )
+        if hasattr(env, "single_action_space"):
+            raise TypeError(f"{name} must be a single environment, not a vector of them")
+        self.env = env
+        self.states = numbering("observation", env.observation_space)
+        self.actions = numbering("action", env.action_space)
+        self.n_states, self.n_actions = check_size(self.states.size, self.actions.size)
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self.env,)
+
+    def reset(self, seed: int | None) -> int:
+        return self._state_of(self.env.reset(seed=seed)[0])
+
+    def step(self, action: int) -> tuple[int, float, bool, bool]:
+        """The next state, the reward, `terminated` and `truncated`."""
+        observation, reward, terminated, truncated, _ = self.env.step(self.actions.decode(action))
+        reward = float(reward)
+        if not abs(reward) <= checks.MAX_MAGNITUDE:
+            raise ValueError(f"env paid a reward of {reward} for action {action}")
+        return self._state_of(observation), reward, bool(terminated), bool(truncated)
+
+    def _state_of(self, observation: Any) -> int:
+        try:
+            return self.states.encode(observation)
+        except (KeyError, TypeError, ValueError) as error:
+            raise ValueError(
+                f"env returned {observation!r}, which is not in its observation space "
+                f"{self.env.observation_space}: {error}"
+            ) from None
 
 
 def read_table(env: Any) -> tuple[Outcomes, int, Any]:
     """The outcomes, the number of actions, and the start distribution or None."""
-    table = getattr(env.unwrapped, "P", None)
-    if table is None:
-        raise ValueError("env has no transition table `P`")
-    states, actions = env.observation_space, env.action_space
-    first_state, first_action = int(states.start), int(actions.start)
-    lists = [
-        table[first_state + state][first_action + action]
-        for state in range(int(states.n))
-        for action in range(int(actions.n))
-    ]
-    chance, successor, reward, ends = zip(*(row for rows in lists for row in rows), strict=True)
+    codes = Environment(env)
+    inner = getattr(env, "unwrapped", env)
+    if getattr(inner, "P", None) is None:
+        raise ValueError("env has no transition table `P`; it can only be stepped")
+    for wrapper in _wrappers(env):
+        if not (_is_among(wrapper, _IDLE_WRAPPERS | _WATCHING_WRAPPERS) or _passes_on(wrapper)):
+            raise ValueError(
+                f"env is wrapped in {type(wrapper).__name__}, which may make its table false. "
+                "Step the environment instead, or pass env.unwrapped if the wrapper changes no "
+                "observation, action, reward or ending"
+            )
+    if getattr(inner, "fickle_passenger", False):
+        raise ValueError("env has a fickle_passenger, whose changes of mind are not in its table")
+
+    actions = [codes.actions.decode(action) for action in range(codes.n_actions)]
+    rows = []
+    for state in range(codes.n_states):
+        observation = codes.states.decode(state)
+        for pair, action in enumerate(actions, state * len(actions)):
+            try:
+                for chance, successor, reward, ends in inner.P[observation][action]:
+                    if chance != 0:
+                        rows.append((pair, chance, codes.states.encode(successor), reward, ends))
+            except (LookupError, TypeError, ValueError) as error:
+                raise ValueError(
+                    f"env's table P[{observation!r}][{action!r}] is not a list of "
+                    f"(probability, next state, reward, terminated): {error!r}"
+                ) from None
+    columns = checks.float_array("env's table", rows).reshape(-1, 5).T.copy()
+    pairs, chances, n_pairs = columns[0].astype(np.int32), columns[1], codes.n_states * len(actions)
+    checks.refuse_where(chances < 0, "a probability in env's table", chances, "at least 0")
+    totals = sum_by(pairs, chances, n_pairs)
+    wrong = np.abs(totals - 1) > checks.PROBABILITY_TOLERANCE
+    if wrong.any():
+        state, action = divmod(int(wrong.argmax()), len(actions))
+        raise ValueError(
+            f"env's table sums to {totals[wrong][0]:.9g} at state {state}, action {action}, not 1"
+        )
     outcomes = Outcomes(
-        np.cumsum([0, *map(len, lists)], dtype=np.int32),
-        checks.float_array("the table's probability", chance),
-        checks.index_array("the table's state", np.subtract(successor, first_state), int(states.n)),
-        checks.float_array("the table's reward", reward),
-        np.array(ends, bool),
+        row_starts(pairs, n_pairs),
+        chances / totals[pairs],
+        columns[2].astype(np.int32),
+        columns[3],
+        columns[4] != 0,
     )
-    return outcomes, int(actions.n), getattr(env.unwrapped, "initial_state_distrib", None)
+    return outcomes, len(actions), getattr(inner, "initial_state_distrib", None)
+
+
+def is_its_table(env: Any) -> bool:
+    """Whether drawing from the table is surely the same as stepping, with no side effect lost."""
+    inner = getattr(env, "unwrapped", env)
+    return (
+        _is_among(inner, _TABLE_ENVIRONMENTS)
+        and inner.render_mode != "human"
+        and not getattr(inner, "fickle_passenger", False)
+        and all(_is_among(wrapper, _IDLE_WRAPPERS) for wrapper in _wrappers(env))
+    )
+
+
+def step_limit(env: Any) -> int | None:
+    """The lowest limit of any `TimeLimit` round `env`."""
+    limits = [
+        layer._max_episode_steps for layer in _wrappers(env) if _is_among(layer, {"TimeLimit"})
+    ]
+    return min(limits, default=None)
+
+
+def _wrappers(env: Any) -> Iterator[Any]:
+    while env is not getattr(env, "unwrapped", env):
+        yield env
+        env = env.env
+
+
+def _is_among(layer: Any, names: set[str]) -> bool:
+    """Whether this is one of Gymnasium's own classes by those names, and has not been patched."""
+    kind = type(layer)
+    is_stock = kind.__module__.startswith("gymnasium.") and kind.__name__ in names
+    return is_stock and not vars(layer).keys() & {"step", "reset"}
+
+
+def _passes_on(wrapper: Any) -> bool:
+    base = checks.import_extra("gymnasium", "gym").Wrapper
+    methods = ((wrapper.step, base.step), (wrapper.reset, base.reset))
+    return all(getattr(method, "__func__", None) is plain for method, plain in methods)

@@ -155,7 +155,8 @@ class MDP:
         """The model in a Gymnasium environment's table, `env.unwrapped.P`.
 
         Each transition keeps its own reward and its own `terminated` flag. An environment that
-        has no table, or that departs from it, is refused.
+        has no table, or that departs from it, is refused. The start distribution is its
+        `initial_state_distrib`, or uniform if it has none.
         """
         outcomes, n_actions, initial = gym.read_table(env)
         transitions, rewards, ending = outcomes.to_matrices(n_actions)

@@ -10,16 +10,20 @@ from fastelrl.checks import Flags, Floats, Indices
 from fastelrl.mdp.counts import row_starts, sum_by
 from fastelrl.mdp.dynamics import Dynamics
 
+# As a next state: any that the pair's earlier outcomes, which are in order, do not list.
+ELSEWHERE = -1
+
 
 @dataclass(frozen=True, eq=False)
 class Outcomes:
-    """Pair `s*A + a` has the outcomes from `starts[pair]` up to `starts[pair + 1]`."""
+    """Pair `s*A + a` has one or more outcomes, from `starts[pair]` up to `starts[pair + 1]`."""
 
     starts: Indices
     probability: Floats
     next_state: Indices
     reward: Floats
     ends: Flags
+    terminal: Flags | None = None
 
     @classmethod
     def of_model(
@@ -34,34 +38,38 @@ class Outcomes:
 
         A step that ends by `ending` has no next state of its own, and stays where it was.
         """
-        if dynamics.spread is None:
-            pairs, successors, chances = dynamics.entries()
-        else:
-            matrix = dynamics.to_sparse().tocoo()
-            pairs, successors, chances = matrix.row, matrix.col, matrix.data
-        enders = np.flatnonzero(ending)
-        pair = np.concatenate([pairs, enders])
-        order = np.argsort(pair, kind="stable")
-        enters_terminal = np.zeros(len(pairs), bool) if terminal is None else terminal[successors]
+        n_pairs, n_states = dynamics.shape
+        pairs, successors, chances = dynamics.entries()
+        ends = np.zeros(len(pairs), bool) if terminal is None else terminal[successors]
+        parts = [(pairs, chances, successors, ends)]
+        n_listed = np.bincount(pairs, minlength=n_pairs)
+        if dynamics.spread is not None:
+            each = dynamics.spread / n_states
+            parts = [(pairs, np.maximum(chances + each[pairs], 0), successors, ends)]
+            unlisted = each * (n_states - n_listed)
+            wide = np.flatnonzero(unlisted)
+            parts.append((wide, unlisted[wide], np.full(len(wide), ELSEWHERE), wide < 0))
+            n_listed[wide] += 1
+        chance_of_ending = np.where(n_listed > 0, ending.ravel(), 1.0)
+        enders = np.flatnonzero(chance_of_ending)
+        parts.append((enders, chance_of_ending[enders], enders // rewards.shape[1], enders >= 0))
+
+        pair, probability, next_state, ends = map(np.concatenate, zip(*parts, strict=True))
+        reward = rewards.ravel()[pair] if paid is None else np.pad(paid, (0, len(enders)))
+        order = slice(None) if len(pair) == len(pairs) else np.argsort(pair, kind="stable")
         return cls(
-            row_starts(pair, rewards.size),
-            np.concatenate([chances, ending.ravel()[enders]])[order],
-            np.concatenate([successors, enders // rewards.shape[1]])[order].astype(np.int32),
-            (rewards.ravel()[pair] if paid is None else np.pad(paid, (0, len(enders))))[order],
-            np.pad(enters_terminal, (0, len(enders)), constant_values=True)[order],
+            row_starts(pair, n_pairs),
+            probability[order],
+            next_state[order].astype(np.int32),
+            reward[order],
+            ends[order],
+            terminal,
         )
 
     @cached_property
     def pair(self) -> Indices:
         """The pair that each outcome belongs to."""
         return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), np.diff(self.starts))
-
-    @cached_property
-    def cumulative(self) -> Floats:
-        """Running totals of `probability` within each pair."""
-        from fastelrl._kernels.stepping import running_totals
-
-        return running_totals(self.starts, self.probability)
 
     def to_matrices(self, n_actions: int) -> tuple[Any, Floats, Floats]:
         """The transitions, rewards and ending that `MDP` takes."""

@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from fastelrl import checks
 from fastelrl.checks import Seed
 from fastelrl.mdp.policies import action_probabilities
+from fastelrl.mdp.runs import TableRun, new_random_state
 from fastelrl.mdp.transitions import Transitions
 
 if TYPE_CHECKING:
@@ -17,31 +17,12 @@ if TYPE_CHECKING:
 def sample(
     mdp: "MDP", n_steps: int, policy: ArrayLike | None, horizon: int | None, rng: Seed
 ) -> Transitions:
-    from fastelrl._kernels.stepping import walk
+    n_steps, horizon = check_lengths(n_steps, horizon)
+    choices = action_probabilities(mdp, policy).cumsum(axis=1)[None]
+    return TableRun(mdp, None, horizon, new_random_state(rng)).walk(choices, n_steps, greedy=False)
 
-    n_steps = checks.whole_number("n_steps", n_steps, 0, 2**62)
-    checks.require_memory(40 * n_steps, f"a sample of {n_steps:,} steps")
-    horizon = n_steps if horizon is None else checks.whole_number("horizon", horizon)
-    choices = action_probabilities(mdp, policy).cumsum(axis=1).ravel()
-    generator = np.random.default_rng(rng)
-    table = mdp.outcomes
-    pairs, outcomes = np.empty((2, n_steps), np.int32)
-    walk(
-        table.starts,
-        table.cumulative,
-        table.next_state,
-        table.ends,
-        mdp.initial.cumsum(),
-        choices,
-        horizon,
-        generator.integers(2**64, size=1, dtype=np.uint64),
-        pairs,
-        outcomes,
-    )
-    reward = table.reward[outcomes]
-    if mdp.reward_noise:
-        reward += generator.normal(0, mdp.reward_noise, n_steps)
-    state, action = np.divmod(pairs, mdp.n_actions)
-    return Transitions.from_parts(
-        state, action, reward, table.next_state[outcomes], table.ends[outcomes]
-    )
+
+def check_lengths(n_steps: int, horizon: int | None) -> tuple[int, int]:
+    longest = 2**62
+    horizon = longest if horizon is None else checks.whole_number("horizon", horizon, 1, longest)
+    return checks.whole_number("n_steps", n_steps, 0, longest), horizon

@@ -1,0 +1,70 @@
+"""The records and bundles that the stepping kernels take. Importing this loads no Numba."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+# One outcome of a pair. A draw that lands here stays if 32 random bits are below `cut`, and
+# otherwise moves to `alias`.
+SLOT = np.dtype(
+    [("cut", "u4"), ("alias", "i4"), ("next_state", "i4"), ("ends", "?"), ("reward", "f8")],
+    align=True,
+)
+# What a task makes of a step.
+VERDICT = np.dtype([("next_stage", "i4"), ("reward", "f8"), ("done", "?")], align=True)
+# Where a run stands. `step` is 0 between episodes.
+CURSOR = np.dtype(
+    [("episode", "i8"), ("step", "i8"), ("stage", "i8"), ("state", "i8"), ("total", "f8")]
+)
+EPISODE = np.dtype(
+    [("steps", "i8"), ("total", "f8"), ("stage", "i4"), ("terminated", "?")], align=True
+)
+
+
+class Table(NamedTuple):
+    """A world. `starts` bounds the slots of each pair, and then those of the start states."""
+
+    starts: NDArray
+    slots: NDArray
+    n_states: int
+    certain: bool  # Every pair has one outcome, with one next state and no noise.
+    reward_noise: float
+
+
+class Rules(NamedTuple):
+    """A task. Each slot has an event, and `verdicts[event, stage]`; event 0 changes nothing."""
+
+    events: NDArray
+    verdicts: NDArray
+    world_rewards: bool
+
+
+class Episodes(NamedTuple):
+    """A run of episodes. `log` has an entry for each, or is empty."""
+
+    count: int  # type: ignore[assignment]
+    max_steps: int
+    start: int  # -1 draws one.
+    cursor: NDArray
+    log: NDArray
+
+
+class Learning(NamedTuple):
+    """`alpha` and `epsilon` have one value for each episode, or for each row that is replayed."""
+
+    q: NDArray
+    alpha: NDArray
+    epsilon: NDArray
+    gamma: float
+
+
+class Rows(NamedTuple):
+    """Steps, one a row. A walk stops when it uses up a pair's `allowance`, unless that is empty."""
+
+    state: NDArray
+    action: NDArray
+    reward: NDArray
+    next_state: NDArray
+    terminated: NDArray
+    allowance: NDArray = np.zeros(0, np.int64)

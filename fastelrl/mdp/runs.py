@@ -1,0 +1,167 @@
+"""Runs of episodes, which can stop after any step and carry on."""
+
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any, Protocol
+from weakref import WeakKeyDictionary
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastelrl import checks
+from fastelrl._kernels import layouts
+from fastelrl._kernels.layouts import Episodes, Learning, Rows, Rules, Table
+from fastelrl.checks import Floats, Seed
+from fastelrl.mdp.outcomes import ELSEWHERE
+from fastelrl.mdp.transitions import Transitions
+
+if TYPE_CHECKING:
+    from fastelrl.mdp.model import MDP
+
+# A kernel returns to Python, which then sees Ctrl-C, after reading about this many values.
+_WORK_PER_CALL = 2**20
+
+_tables: "WeakKeyDictionary[MDP, tuple[Table, Rules]]" = WeakKeyDictionary()
+
+
+class Referee(Protocol):
+    """A task on top of a world, as a run needs it."""
+
+    n_stages: int
+    world_rewards: bool
+
+    def rules(self) -> Rules:
+        """The verdicts on every outcome of an MDP."""
+
+    def verdicts(self, state: int, action: int, next_state: int) -> NDArray:
+        """The verdict of each stage on one step."""
+
+
+def new_random_state(rng: Seed) -> NDArray[np.uint64]:
+    """The whole state of the kernels' generator."""
+    return np.random.default_rng(rng).integers(2**64, size=1, dtype=np.uint64)
+
+
+def blank_columns(n_steps: int) -> list[Any]:
+    """Room for the five columns of `Transitions`."""
+    checks.require_memory(21 * n_steps, f"{n_steps:,} steps")
+    return [np.empty(n_steps, dtype) for dtype in (np.int32, np.int32, float, np.int32, bool)]
+
+
+class Run(ABC):
+    """Episodes in one world. With no referee there is one stage, and the world's rewards count."""
+
+    def __init__(
+        self, episodes: int | None, max_steps: int, random_state: NDArray, start: int | None = None
+    ) -> None:
+        checks.require_memory(48 * (episodes or 0), f"the history of {episodes or 0:,} episodes")
+        self.log = np.zeros(episodes or 0, layouts.EPISODE)
+        self._random_state = random_state
+        self._episodes = Episodes(
+            2**62 if episodes is None else episodes,
+            max_steps,
+            -1 if start is None else start,
+            np.zeros(1, layouts.CURSOR),
+            self.log,
+        )
+
+    @property
+    def episode(self) -> int:
+        """How many episodes are over."""
+        return self._episodes.cursor.item()[0]
+
+    @property
+    def finished(self) -> bool:
+        return self.episode == self._episodes.count
+
+    @property
+    def state(self) -> int | None:
+        """Where the run stands; None between episodes."""
+        _, step, _, state, _ = self._episodes.cursor.item()
+        return state if step else None
+
+    def walk(
+        self, policy: Floats, n_steps: int, *, greedy: bool, allowance: NDArray | None = None
+    ) -> Transitions:
+        """Takes up to `n_steps` steps, and returns the world's side of them.
+
+        Args:
+            policy: (stages, S, A) action values if `greedy`; otherwise each state's running totals
+                of action probabilities. A single table serves every stage.
+            allowance: (S*A,) int64, counted down; the walk stops when an entry reaches 0.
+        """
+        columns = blank_columns(n_steps)
+        limits = () if allowance is None else (allowance,)
+        chunk, taken = _WORK_PER_CALL // policy.shape[2] + 1, 0
+        while taken < n_steps and not self.finished:
+            rows = Rows(*(column[taken : taken + chunk] for column in columns), *limits)
+            n_new = self._walk(policy, greedy, rows)
+            taken += n_new
+            last_pair = rows.state[n_new - 1] * policy.shape[2] + rows.action[n_new - 1]
+            if allowance is not None and allowance[last_pair] == 0:
+                break
+        if taken < n_steps:
+            columns = [column[:taken].copy() for column in columns]
+        return Transitions.from_parts(*columns)
+
+    @abstractmethod
+    def _walk(self, policy: Floats, greedy: bool, rows: Rows) -> int:
+        """Fills rows until they, the episodes or an allowance run out; returns how many."""
+
+    @abstractmethod
+    def train(self, learning: Learning, share: bool) -> None:
+        """Q-learning to the end of the run; if `share`, each step teaches every stage."""
+
+
+class TableRun(Run):
+    """A run in an MDP, inside the kernels."""
+
+    def __init__(
+        self,
+        mdp: "MDP",
+        episodes: int | None,
+        max_steps: int,
+        random_state: NDArray,
+        referee: Referee | None = None,
+        start: int | None = None,
+    ) -> None:
+        super().__init__(episodes, max_steps, random_state, start)
+        if mdp not in _tables:
+            _tables[mdp] = _tabulate(mdp)
+        table, no_rules = _tables[mdp]
+        rules = no_rules if referee is None else referee.rules()
+        self._setting = (table, rules, self._episodes, random_state)
+
+    def _walk(self, policy: Floats, greedy: bool, rows: Rows) -> int:
+        from fastelrl._kernels import stepping
+
+        return stepping.walk(*self._setting, policy, greedy, rows)
+
+    def train(self, learning: Learning, share: bool) -> None:
+        from fastelrl._kernels import stepping
+
+        n_tables, _, n_actions = learning.q.shape
+        kernel = stepping.trainer(n_actions, share)
+        n_steps = _WORK_PER_CALL // (n_actions * (n_tables if share else 1)) + 1
+        while not self.finished:
+            kernel(*self._setting, learning, n_steps)
+
+
+def _tabulate(mdp: "MDP") -> tuple[Table, Rules]:
+    """The sampler's table, and the rules of having no task."""
+    from fastelrl._kernels import stepping
+
+    outcomes, first_states = mdp.outcomes, np.flatnonzero(mdp.initial)
+    n_outcomes = len(outcomes.probability)
+    slots = np.zeros(n_outcomes + len(first_states), layouts.SLOT)
+    slots["next_state"] = np.concatenate([outcomes.next_state, first_states], dtype=np.int32)
+    slots["reward"][:n_outcomes], slots["ends"][:n_outcomes] = outcomes.reward, outcomes.ends
+    starts = np.append(outcomes.starts, np.int32(len(slots)))
+    chances = np.concatenate([outcomes.probability, mdp.initial[first_states]])
+    stepping.fill_aliases(starts, chances, slots, np.empty(np.diff(starts).max(), np.int32))
+    certain = (
+        n_outcomes == mdp.n_states * mdp.n_actions
+        and not mdp.reward_noise
+        and ELSEWHERE not in outcomes.next_state
+    )
+    no_rules = Rules(np.zeros(n_outcomes, np.int32), np.zeros((1, 1), layouts.VERDICT), True)
+    return Table(starts, slots, mdp.n_states, certain, float(mdp.reward_noise)), no_rules
