@@ -4,6 +4,8 @@ import math
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
+from contextlib import suppress
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,7 @@ def _number_pattern(mark: str, grouping: str) -> re.Pattern[str]:
 
 
 NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+DIGITS = re.compile("[0-9]+")
 MINUS = str.maketrans("\u2212\u2013", "--")
 
 
@@ -74,15 +77,22 @@ class Labels:
 
     def __init__(self) -> None:
         self.labels: list[Label] = []
-        self._codes = {"": EMPTY}
+        self._codes: dict[str, int] = {"": EMPTY}
 
     def code(self, value: Any) -> int:
-        if (code := self._codes.get(value)) is None:
-            label = as_label(value)
-            code = self._codes.setdefault(str(label), len(self.labels))
-            if code == len(self.labels):
-                self.labels.append(label)
+        label = as_label(value)
+        code = self._codes.setdefault(str(label), len(self.labels))
+        if code == len(self.labels):
+            self.labels.append(label)
         return code
+
+    def encode(self, column: pd.Series) -> np.ndarray:
+        positions, values = distinct(column)
+        texts = map(str, values[:-1])
+        codes = np.fromiter(map(self._codes.get, texts, repeat(UNREADABLE)), np.int32)
+        new = np.flatnonzero(codes == UNREADABLE).tolist()
+        codes[new] = [self.code(values[position]) for position in new]
+        return np.append(codes, np.int32(EMPTY)).take(positions)
 
     def find(self, value: Any) -> int | None:
         return self._codes.get(str(as_label(value)))
@@ -93,7 +103,7 @@ def natural_order(label: Label) -> tuple:
     text = str(label)
     if NUMBER["."].fullmatch(text):
         return 0, _value(text, "."), text
-    return 1, re.sub(r"[0-9]+", lambda digits: digits[0].zfill(20), text), text
+    return 1, DIGITS.sub(lambda digits: digits[0].zfill(20), text), text
 
 
 def lookalikes(labels: Iterable[Label]) -> tuple[Label, Label] | None:
@@ -131,14 +141,19 @@ class Numbers:
         return numbers
 
     def _parse(self, values: list[Any], presumed: str) -> list[float]:
-        texts = [_number_text(value) for value in values]
         if self.mark is None:
+            texts = map(_number_text, values)
             readable = ([m for m in NUMBER if NUMBER[m].fullmatch(text)] for text in texts)
             self.mark = next((marks[0] for marks in readable if len(marks) == 1), None)
         mark = self.mark or presumed
         other = "," if mark == "." else "."
+        with suppress(TypeError, ValueError):  # the usual case, all at once
+            joined = "|".join(values[:-1])
+            if re.fullmatch(rf"[0-9{mark}eE|+-]+", joined) and joined.count("|") == len(values) - 2:
+                return [*map(float, joined.replace(mark, ".").split("|")), math.nan]
         numbers = []
-        for value, text in zip(values, texts, strict=True):
+        for value in values:
+            text = _number_text(value)
             if isinstance(value, float):
                 numbers.append(value)
             elif not NUMBER[mark].fullmatch(text) or (other in text and self.mark is None):

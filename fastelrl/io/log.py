@@ -89,3 +89,26 @@ def read_log(
     parts = (everything[span] for span in spans(task, len(tasks.labels)))
     by_task = dict(zip(tasks.labels, parts, strict=True))
     return Log(by_task, states.labels, actions.labels, len(task), "reward" in rows)
+
+
+def count_log(
+    source: Table,
+    *,
+    columns: Columns | None = None,
+    encoding: str = "utf-8-sig",
+    decimal: str | None = None,
+    progress: Callable[[int], object] | None = None,
+) -> Log[Counts]:
+    """As `read_log`, but keeps only each task's `Counts`, so the log may be larger than memory.
+
+    Learners take these in place of the rows, and learn the same from them.
+    """
+    from fastelrl.io.reader import Reader
+    from fastelrl.io.tally import split_by_task, tally
+
+    reader = Reader(source, columns, encoding, decimal, progress)
+    totals = tally(reader)
+    tasks, states, actions = reader.numberings()
+    by_task = split_by_task(totals, tasks, states, actions)
+    n_rows = int(totals["count"].sum())
+    return Log(by_task, states.labels, actions.labels, n_rows, "mean" in totals)

@@ -19,6 +19,7 @@ from fastelrl.io.sources import Chunk, open_source
 from fastelrl.mdp.transitions import Label
 
 SOLE_TASK = "task"
+WHOLE_NUMBER = re.compile(r"(?P<digits>-?[0-9]+)(?P<point>[.,]0+)?")
 
 
 @dataclass(frozen=True)
@@ -93,12 +94,12 @@ class Reader:
         rows = {"row": numbers}
         for role, column in chunk.items():
             if role in self._labels:
-                rows[role] = cells.translate(column, self._labels[role].code)
+                rows[role] = self._labels[role].encode(column)
             elif role in ("terminated", "truncated"):
                 rows[role] = cells.translate(column, cells.as_flag)
             elif role == "episode":
                 episodes = Labels()
-                codes = cells.translate(column, episodes.code)
+                codes = episodes.encode(column)
                 rows[role] = np.array([*map(str, episodes.labels), ""], object).take(codes)
         wanted = self._rows_with_data(chunk, rows)
         rows = select(rows, wanted)
@@ -167,15 +168,13 @@ def _pointed_twins(table: Labels, *columns: list[int]) -> dict[int, int]:
 
     pandas saves a log so if `next_state` has empty cells.
     """
-    texts = [{code: str(table.labels[code]) for code in column} for column in columns]
-    pointed = [{c for c, text in t.items() if re.fullmatch(r"-?\d+[.,]0+", text)} for t in texts]
-    if not any(pointed):
+    wholes = list(map(WHOLE_NUMBER.fullmatch, map(str, table.labels)))
+    found = [{code: whole for code in column if (whole := wholes[code])} for column in columns]
+    spellings = [{bool(whole["point"]) for whole in column.values()} for column in found]
+    if spellings not in ([{True}, {False}], [{False}, {True}]):
         return {}
-    plain = [any(re.fullmatch(r"-?\d+", text) for text in t.values()) for t in texts]
-    for one, other in ((0, 1), (1, 0)):
-        if plain[other] and not plain[one] and not pointed[other]:
-            return {code: table.code(texts[one][code].rstrip("0")[:-1]) for code in pointed[one]}
-    return {}
+    pointed = found[spellings.index({True})]
+    return {code: table.code(whole["digits"]) for code, whole in pointed.items()}
 
 
 def _in_natural_order(labels: list[Label], codes: Iterable[int]) -> list[int]:

@@ -65,6 +65,11 @@ def test_named_index_levels_and_numbered_columns():
     assert rows_of(fe.read_log(pd.DataFrame(ROWS), columns=columns)) == by_task(ROWS)
 
 
+def test_a_number_and_its_text_are_one_label_and_true_is_not_1():
+    frame = pd.DataFrame({"task": "t", "state": [7, "7", 1], "action": 0, "next_state": True})
+    assert list(map(str, fe.read_log(frame).states)) == ["1", "7", "True"]
+
+
 def test_unused_categories_are_not_labels():
     frame = pd.DataFrame(ROWS, columns=HEADER).astype("category")
     log = fe.read_log(frame.iloc[[1]])
