@@ -1,0 +1,24 @@
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+class Model:
+    n_states: int
+    n_actions: int
+    n_entries: int
+    gamma: float
+    is_dense: bool
+    continuing: bool
+    contraction: float
+    reward_range: float
+    rounding: float
+    def __init__(self, *parts_and_gamma: Any) -> None: ...
+    def q_values(self, values: NDArray[np.float64]) -> NDArray[np.float64]: ...
+    def induct(
+        self, values: NDArray[np.float64], steps: int, policy: NDArray[np.intp] | None = None
+    ) -> float: ...
+    def system(self, policy: NDArray[np.intp]) -> NDArray[np.float64]: ...
+    def weights_of(self, policy: NDArray) -> NDArray[np.float64] | None: ...
+    def chain(self, weights: NDArray[np.float64], gamma: float) -> Model: ...
+    def parts(self) -> tuple[Any, ...]: ...

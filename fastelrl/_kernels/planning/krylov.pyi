@@ -1,0 +1,16 @@
+import numpy as np
+from numpy.typing import NDArray
+
+from fastelrl._kernels.planning.bellman import Model
+
+class PolicySystem:
+    residual: float
+    n_products: int
+    n_entries: int
+    def __init__(self, model: Model, single: bool) -> None: ...
+    def start(
+        self, policy: NDArray[np.intp], target: NDArray[np.float64], values: NDArray[np.float64]
+    ) -> None: ...
+    def relax(self, goal: float, max_steps: int, slow: float) -> None: ...
+    def bicgstab(self, goal: float, max_products: int) -> None: ...
+    def add_to(self, values: NDArray[np.float64]) -> float: ...

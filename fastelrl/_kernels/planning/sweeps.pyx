@@ -1,0 +1,211 @@
+"""Gauss-Seidel value iteration, which solves self-loops exactly and skips what has settled."""
+
+import numpy as np
+
+cimport numpy as cnp
+from libc.math cimport INFINITY, fabs
+from libc.stdint cimport int32_t
+
+from fastelrl._kernels.planning.bellman cimport Model, Rows, listen
+from fastelrl._kernels.simd cimport wide_double
+
+cnp.import_array()
+
+cdef enum:
+    GROUP = 4  # actions that share one list of successors, and one vector of weights for each
+    BLOCK = 32  # states that are swept or skipped together
+
+
+cdef struct Packed:
+    # States are numbered in the order of the sweep. Column S stands for the mean value.
+    Py_ssize_t n_groups  # in each state
+    double* rewards
+    Py_ssize_t* starts
+    int32_t* columns
+    double* weights
+
+
+cdef class Sweeps:
+    cdef Model model
+    cdef Packed packed
+    cdef list arrays
+    cdef const int32_t[::1] order
+    cdef double[::1] v
+    # Who reads each block, as linked lists of (block, next link). The last block is the mean.
+    cdef int32_t[::1] first_reader
+    cdef int32_t[:, ::1] readers
+    cdef double[::1] unseen  # by how much each block's successors have moved since its last sweep
+
+    def __cinit__(self, Model model, const int32_t[::1] order):
+        cdef const Rows* m = &model.rows
+        cdef Py_ssize_t n = m.n_states, n_groups = (m.n_actions + GROUP - 1) // GROUP
+        cdef Py_ssize_t n_blocks = (n + BLOCK - 1) // BLOCK, room = m.n_entries + n * n_groups + 1
+        self.model, self.order, self.arrays = model, order, []
+        self.packed = Packed(
+            n_groups,
+            <double*>self.keep(np.empty(n * n_groups * GROUP)),
+            <Py_ssize_t*>self.keep(np.zeros(n * n_groups + 1, np.intp)),
+            <int32_t*>self.keep(np.empty(room, np.int32)),
+            <double*>self.keep(np.empty(room * GROUP)),
+        )
+        self.v, self.unseen = np.empty(n + 1), np.empty(n_blocks)
+        self.first_reader = np.full(n_blocks + 1, -1, np.int32)
+        self.readers = np.empty((min(room, n_blocks * (n_blocks + 1)), 2), np.int32)
+        cdef int32_t[::1] rank = np.empty(n + 1, np.int32)
+        cdef Py_ssize_t[::1] slots = np.full(n + 1, -1, np.intp)
+        with nogil:
+            self.pack(&rank[0], &slots[0])
+            self.link_blocks()
+
+    cdef void* keep(self, cnp.ndarray array):
+        self.arrays.append(array)
+        return cnp.PyArray_DATA(array)
+
+    cdef int pack(self, int32_t* rank, Py_ssize_t* slots) except -1 nogil:
+        cdef Rows m = self.model.rows
+        cdef Packed p = self.packed
+        cdef Py_ssize_t n = m.n_states, place, s, group, lane, action, row, i, start, filled = 0
+        cdef double stay, scale, unheard = 0
+        for place in range(n):
+            rank[self.order[place]] = place
+        for place in range(n):
+            s = self.order[place]
+            for group in range(place * p.n_groups, (place + 1) * p.n_groups):
+                start = filled
+                for lane in range(GROUP):
+                    action = (group - place * p.n_groups) * GROUP + lane
+                    row = s * m.n_actions + action
+                    if action >= m.n_actions or m.rewards[row] == -INFINITY:
+                        p.rewards[group * GROUP + lane] = -INFINITY
+                        continue
+                    stay = 0
+                    for i in range(m.indptr[row], m.indptr[row + 1]):
+                        if m.indices[i] == s:
+                            stay = m.data[i]
+                    scale = 1 / (1 - m.gamma * stay)
+                    p.rewards[group * GROUP + lane] = m.rewards[row] * scale
+                    scale *= m.gamma
+                    for i in range(m.indptr[row], m.indptr[row + 1]):
+                        if m.indices[i] != s:
+                            put(&p, slots, start, &filled, rank[m.indices[i]], lane, m.data[i] * scale)
+                    if m.spread != NULL and m.spread[row] != 0:
+                        put(&p, slots, start, &filled, n, lane, m.spread[row] * scale)
+                p.starts[group + 1] = filled
+                listen(&unheard, 20 * (filled - start))
+        return 0
+
+    cdef void link_blocks(self) noexcept nogil:
+        cdef Py_ssize_t n = self.model.rows.n_states, n_blocks = self.unseen.shape[0]
+        cdef Py_ssize_t block, i, source, link, n_links = 0
+        cdef const Packed* p = &self.packed
+        for block in range(n_blocks):
+            for i in range(
+                p.starts[block * BLOCK * p.n_groups],
+                p.starts[min(n, (block + 1) * BLOCK) * p.n_groups],
+            ):
+                source = n_blocks if p.columns[i] == n else p.columns[i] // BLOCK
+                link = self.first_reader[source]
+                if link < 0 or self.readers[link, 0] != block:
+                    self.readers[n_links, 0], self.readers[n_links, 1] = block, link
+                    self.first_reader[source] = n_links
+                    n_links += 1
+
+    cdef void tell_readers(self, Py_ssize_t block, double moved) noexcept nogil:
+        cdef Py_ssize_t link = self.first_reader[block]
+        while link >= 0:
+            self.unseen[self.readers[link, 0]] += moved
+            link = self.readers[link, 1]
+
+    def run(self, double[::1] values, double threshold, double budget):
+        """Sweeps in place until nothing moves by `threshold`, or `budget` full sweeps are spent.
+
+        Returns whether the values settled.
+        """
+        cdef Py_ssize_t n = values.shape[0], n_blocks = self.unseen.shape[0]
+        cdef Py_ssize_t place, i, block, n_swept = 1, n_passes = 0
+        cdef double moved, mean, unheard = 0
+        cdef double cost = self.packed.starts[n * self.packed.n_groups] / <double>n_blocks + BLOCK
+        cdef bint backwards
+        with nogil:
+            for place in range(n):
+                self.v[place] = values[self.order[place]]
+            self.v[n] = 0
+            self.unseen[:] = INFINITY
+            while n_swept and budget > 0:
+                if self.first_reader[n_blocks] >= 0:
+                    mean = 0
+                    for place in range(n):
+                        mean += self.v[place]
+                    self.tell_readers(n_blocks, fabs(mean / n - self.v[n]))
+                    self.v[n] = mean / n
+                n_swept, backwards = 0, n_passes % 4 == 3
+                for i in range(n_blocks):
+                    block = n_blocks - 1 - i if backwards else i
+                    if self.unseen[block] > threshold:
+                        self.unseen[block] = 0
+                        moved = sweep(
+                            &self.packed, &self.v[0], block * BLOCK, min(n, (block + 1) * BLOCK),
+                            backwards,
+                        )
+                        self.tell_readers(block, moved)
+                        n_swept += 1
+                n_passes += 1
+                budget -= n_swept / <double>n_blocks + 0.01
+                listen(&unheard, 2 * cost * n_swept + n)
+            for place in range(n):
+                values[self.order[place]] = self.v[place]
+        return n_swept == 0
+
+
+cdef inline void put(
+    Packed* p, Py_ssize_t* slots, Py_ssize_t start, Py_ssize_t* filled, int32_t column,
+    Py_ssize_t lane, double weight,
+) noexcept nogil:
+    """Sets a weight in the group that begins at `start`, and adds the successor if it is new."""
+    cdef Py_ssize_t other
+    if slots[column] < start:
+        slots[column], p.columns[filled[0]] = filled[0], column
+        for other in range(GROUP):
+            p.weights[filled[0] * GROUP + other] = 0
+        filled[0] += 1
+    p.weights[slots[column] * GROUP + lane] = weight
+
+
+cdef wide_double sweep(
+    const Packed* packed, double* v, Py_ssize_t first, Py_ssize_t stop, bint backwards
+) noexcept nogil:
+    """Backs up states first to stop in turn, and returns the largest change."""
+    cdef Packed p = packed[0]
+    cdef double[GROUP] q
+    cdef double best, ahead, moved = 0
+    cdef Py_ssize_t step, s, group, i, lane
+    for step in range(stop - first):
+        s = stop - 1 - step if backwards else first + step
+        best = -INFINITY
+        for group in range(s * p.n_groups, (s + 1) * p.n_groups):
+            for lane in range(GROUP):
+                q[lane] = p.rewards[group * GROUP + lane]
+            for i in range(p.starts[group], p.starts[group + 1]):
+                ahead = v[p.columns[i]]
+                for lane in range(GROUP):
+                    q[lane] += p.weights[i * GROUP + lane] * ahead
+            best = max(best, max(max(q[0], q[2]), max(q[1], q[3])))
+        moved = max(moved, fabs(best - v[s]))
+        v[s] = best
+    return moved
+
+
+def repeated_rewards(Model model):
+    """For each state, the most that its reward would sum to if every step were like this one.
+
+    The least of these bounds every optimal value from below.
+    """
+    cdef const Rows* m = &model.rows
+    cdef Py_ssize_t s, row
+    result = np.full(m.n_states, -INFINITY)
+    cdef double[::1] best = result
+    with nogil:
+        for s in range(m.n_states):
+            for row in range(s * m.n_actions, (s + 1) * m.n_actions):
+                best[s] = max(best[s], m.rewards[row] / (1 - m.gamma * (1 - m.ending[row])))
+    return result

@@ -1,0 +1,108 @@
+"""Methods for models whose backup contracts.
+
+Each improves the values in its own way between true backups, and those alone decide when to stop.
+"""
+
+import numpy as np
+
+from fastelrl._kernels.planning import graph, small, sweeps
+from fastelrl._kernels.planning.bellman import Model
+from fastelrl._kernels.planning.iterate import Iterate
+from fastelrl.checks import Floats
+from fastelrl.planning.linear import PolicySolver
+from fastelrl.planning.solution import Result
+
+# Rounds without a new least residual, after which one near the rounding level is final.
+_PATIENCE = 10
+
+
+def is_small(n_states: int, n_actions: int) -> bool:
+    return n_states <= small.MAX_STATES and n_states * n_states * n_actions <= 2**18
+
+
+def solve(model: Model, method: str, start: Floats | None, tol: float, max_iter: int) -> Result:
+    if method in ("auto", "policy_iteration") and is_small(model.n_states, model.n_actions):
+        return small.solve(model, start, tol, max_iter)
+    # With tiny rewards any values would meet tol, and any policy would pass for optimal.
+    goal = tol * min(1.0, model.reward_range) if model.reward_range else tol
+    iterate = Iterate(model, start, tol, goal)
+    if method == "value_iteration" or (method == "gauss_seidel" and model.is_dense):
+        iterate.repeat(max_iter)
+    elif method == "gauss_seidel":
+        _gauss_seidel(model, iterate, goal, max_iter)
+    else:
+        _policy_iteration(model, iterate, goal, max_iter, method == "auto", start is not None)
+    values, policy = iterate.finish()
+    return values, policy, iterate.bound, iterate.n_backups
+
+
+def _policy_iteration(
+    model: Model, iterate: Iterate, goal: float, max_iter: int, adaptive: bool, warm: bool
+) -> None:
+    """If adaptive, it evaluates roughly while the policy changes, and sweeps where that helps."""
+    solver = PolicySolver(model)
+    needed = goal * (1 - model.contraction) / 2
+    may_sweep = adaptive and not model.is_dense
+    sweeper = None
+    least, n_stale = np.inf, 0
+    while not iterate.done and iterate.n_backups < max_iter:
+        residual = iterate.residual
+        reduction = max(needed, iterate.noise / 4) / residual
+        if adaptive:
+            unsettled = min(0.1, iterate.n_changed / model.n_states)
+            reduction = max(reduction, unsettled * 0.7**n_stale)
+        crawling = iterate.n_backups > 3 and residual > least / 3
+        stalled = solver.correct(
+            iterate.policy, iterate.backed_up, iterate.values, reduction, quick=may_sweep
+        )
+        if may_sweep and (stalled or crawling):
+            may_sweep = False
+            if _is_local(model):
+                iterate.back_up()
+                sweeper = _Sweeper(model, needed)
+                sweeper.run(iterate, sweeper.crossing, from_below=not warm)
+        elif sweeper and iterate.n_changed:
+            iterate.values[:] += solver.offset
+            sweeper.sweeps.run(iterate.values, max(needed, iterate.noise), 4)
+        iterate.back_up()
+        least, n_stale = (residual, 0) if residual < least else (least, n_stale + 1)
+        if n_stale > _PATIENCE and iterate.residual < 64 * iterate.noise:
+            break
+
+
+def _gauss_seidel(model: Model, iterate: Iterate, goal: float, max_iter: int) -> None:
+    sweeper = _Sweeper(model, goal * (1 - model.contraction) / 2)
+    settled = False
+    while not (iterate.done or settled) and iterate.n_backups < max_iter:
+        budget = sweeper.crossing * iterate.n_backups if goal else np.inf
+        settled = sweeper.run(iterate, budget, from_below=iterate.n_backups == 1)
+        iterate.back_up()
+        if settled and sweeper.threshold > iterate.noise / 4:
+            settled, sweeper.threshold = False, sweeper.threshold / 16
+
+
+def _is_local(model: Model) -> bool:
+    """Whether a dozen steps reach few states, so that news travels slowly without sweeps."""
+    n_states = model.n_states
+    limit = min(4096, 3 * n_states // 4)
+    return all(graph.reach(model, n_states * k // 7, 12, limit) < limit for k in (1, 3, 6))
+
+
+class _Sweeper:
+    """Gauss-Seidel sweeps that move outwards from the states where the rewards are best."""
+
+    def __init__(self, model: Model, threshold: float) -> None:
+        outlook = sweeps.repeated_rewards(model)
+        order, depth = graph.order_by_distance(model, np.flatnonzero(outlook == outlook.max()))
+        self.model, self.threshold, self.floor = model, threshold, outlook.min()
+        self.sweeps = sweeps.Sweeps(model, order)
+        # Enough sweeps for news to cross the model, unless it is narrow enough for elimination.
+        self.crossing = 8 + min(depth / 2, model.n_states / max(depth, 1))
+
+    def run(self, iterate: Iterate, budget: float, *, from_below: bool) -> bool:
+        """From a lower bound, each state turns at once to the successors that have heard news."""
+        values = iterate.values
+        np.add(iterate.backed_up, iterate.shift, out=values)
+        if from_below:
+            np.maximum(values - iterate.bound, self.floor, out=values)
+        return self.sweeps.run(values, self.threshold, budget)

@@ -1,0 +1,84 @@
+"""Which states can end an episode, and where one can go on for ever."""
+
+from typing import Any
+
+import numpy as np
+
+from fastelrl._kernels.planning.bellman import Model
+from fastelrl._kernels.planning.graph import prune
+from fastelrl.checks import Flags, Floats
+from fastelrl.mdp.dynamics import Dynamics
+from fastelrl.planning.solution import Actions
+
+# A smaller chance of ending is what rounding leaves in `1 - transitions.sum(-1)`.
+_LEAST_ENDING = 1e-14
+
+
+class Links:
+    """The moves that each state-action pair can make. Sets of pairs are (S, A) masks.
+
+    A spread leads to an extra state, number S, whose one pair leads to every state.
+    """
+
+    def __init__(self, model: Model) -> None:
+        data, indptr, indices, spread, _, ending = model.parts()
+        n_states, self._n_actions = self._shape = ending.shape
+        pairs, targets, chances = Dynamics(n_states, data, indptr, indices).entries()
+        if spread is not None:
+            spreading = np.flatnonzero(spread)
+            pairs = np.concatenate([pairs, spreading, np.full(n_states, ending.size)])
+            targets = np.concatenate([targets, np.full(len(spreading), n_states), range(n_states)])
+            chances = np.concatenate([chances, spread[spreading], np.ones(n_states)])
+        by_target = np.flatnonzero(chances > 0)
+        by_target = by_target[np.argsort(targets[by_target], kind="stable")]
+        by_target = by_target[targets[by_target] != pairs[by_target] // self._n_actions]
+        self._pairs, self._chances = pairs[by_target].astype(np.intp), chances[by_target]
+        self._sources, self._targets = self._pairs // self._n_actions, targets[by_target]
+        self._starts = np.searchsorted(self._targets, np.arange(n_states + 2))
+        self._ending = ending
+        self.exits: Flags = ending > _LEAST_ENDING
+
+    def endless(self, pairs: Flags) -> Flags:
+        """Those of the pairs that some policy can repeat for ever, while it takes no others."""
+        from scipy.sparse.csgraph import connected_components
+
+        kept = np.append(pairs & ~self.exits, True)
+        while True:
+            prune(kept.view(np.uint8), self._n_actions, self._starts, self._pairs)
+            _, component = connected_components(self._backwards(kept), connection="strong")
+            leaving = self._pairs[component[self._sources] != component[self._targets]]
+            if not kept[leaving].any():
+                return kept[:-1].reshape(self._shape)
+            kept[leaving] = False
+
+    def distances(self, pairs: Flags, stops: Flags) -> Floats:
+        """The fewest steps by these pairs to one that can end, or to a state in `stops`."""
+        from scipy.sparse.csgraph import dijkstra
+
+        goals = np.flatnonzero(stops | (pairs & self.exits).any(axis=1))
+        if not len(goals):
+            return np.full(len(stops) + 1, np.inf)
+        return dijkstra(self._backwards(np.append(pairs, True)), indices=goals, min_only=True)
+
+    def stuck(self, pairs: Flags, stops: Flags) -> Flags:
+        """The states with no such way to the end."""
+        return np.isinf(self.distances(pairs, stops)[:-1])
+
+    def homeward(self, pairs: Flags, stops: Flags) -> Actions:
+        """In each state, the one of these pairs that is likeliest to bring the end nearer."""
+        distances = self.distances(pairs, stops)
+        nearer = self._chances * (distances[self._targets] < distances[self._sources])
+        chances = np.bincount(self._pairs, nearer, pairs.size + 1)[:-1].reshape(self._shape)
+        return np.where(pairs, chances + self._ending * self.exits, -1).argmax(axis=1)
+
+    def _backwards(self, kept: Flags) -> Any:
+        from scipy.sparse import csr_array
+
+        used = kept[self._pairs]
+        starts = np.append(0, np.cumsum(used))[self._starts].astype(np.int32)
+        size = len(starts) - 1
+        sources = self._sources[used].astype(np.int32)
+        graph = csr_array((np.ones(len(sources)), sources, starts), shape=(size, size))
+        graph.sum_duplicates()
+        graph.data[:] = 1
+        return graph

@@ -1,0 +1,54 @@
+"""What the planner returns."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastelrl.checks import Floats
+
+Actions: TypeAlias = NDArray[np.intp]
+# From each method: values, policy, error bound and the number of backups.
+Result: TypeAlias = tuple[Floats, Actions, float, int]
+
+
+@dataclass(frozen=True, eq=False, init=False)
+class Solution:
+    """An optimal plan. From `solve_batch`, every attribute has a leading axis, one entry an MDP.
+
+    Attributes:
+        values: (S,) optimal values.
+        policy: (S,) actions. With a horizon, (horizon, S): one row for each step.
+        converged: Whether `error_bound` is within `tol`.
+        error_bound: No entry of `values` is further than this from the truth, rounding included.
+        n_iter: The number of Bellman backups over all states and actions.
+    """
+
+    values: Floats
+    policy: Actions
+    converged: Any
+    error_bound: Any
+    n_iter: Any
+    _find_q_values: Callable[[], Floats] = field(repr=False)
+
+    def __init__(
+        self,
+        values: Floats,
+        policy: Actions,
+        converged: Any,
+        error_bound: Any,
+        n_iter: Any,
+        find_q_values: Callable[[], Floats],
+    ) -> None:
+        fields = self.__dict__  # a frozen dataclass's own __init__ takes as long as a tiny solve
+        fields["values"], fields["policy"], fields["converged"] = values, policy, converged
+        fields["error_bound"], fields["n_iter"] = error_bound, n_iter
+        fields["_find_q_values"] = find_q_values
+
+    @cached_property
+    def q_values(self) -> Floats:
+        """(S, A) optimal action values, -inf where unavailable. With a horizon, at its start."""
+        return self._find_q_values()

@@ -1,0 +1,96 @@
+"""Solves V = max over actions of R + gamma P V (Puterman, Markov Decision Processes, ch. 4-7)."""
+
+import warnings
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastelrl import checks
+from fastelrl.checks import Floats
+from fastelrl.mdp import MDP
+from fastelrl.planning import discounted, episodic
+from fastelrl.planning.models import is_discounted, model_of, q_values
+from fastelrl.planning.solution import Solution
+
+_METHODS = ("auto", "value_iteration", "policy_iteration", "gauss_seidel")
+_RELATIVE_TOL = 1e-7
+
+
+def solve(
+    mdp: MDP,
+    method: str = "auto",
+    *,
+    tol: float | None = 1e-6,
+    initial_values: ArrayLike | None = None,
+    horizon: int | None = None,
+    max_iter: int | None = None,
+) -> Solution:
+    """The optimal values and an optimal policy. Among tied actions, the lowest wins.
+
+    If `tol` is not met, the result has `converged=False` and a `RuntimeWarning` gives the reason.
+
+    Args:
+        method: "auto" chooses by the progress that it sees. "value_iteration", "policy_iteration"
+            and "gauss_seidel" keep to one method. At gamma = 1 all use policy iteration.
+        tol: The largest error allowed in `values`. None asks for 1e-7 of the rewards' range, and
+            0 for all that rounding allows; these two do not warn about rounding.
+        initial_values: (S,) values to start from, such as those of a similar model. With a
+            horizon, the values that are collected after the last step.
+        horizon: Plans for this many steps. `policy` then has a row for each.
+        max_iter: A limit on the backups. By default, only value iteration has one: 10 million.
+
+    Raises:
+        ValueError: At gamma = 1, if some state's value is unbounded.
+    """
+    checks.instance_of("mdp", mdp, MDP)
+    checks.one_of("method", method, _METHODS)
+    if tol is not None:
+        tol = checks.real_number("tol", tol, 0, np.inf)
+    start = None
+    if initial_values is not None:
+        start = checks.float_array("initial_values", initial_values, (mdp.n_states,))
+    if max_iter is None:
+        max_iter = 10_000_000 if method == "value_iteration" else checks.MAX_INDEX
+    else:
+        max_iter = checks.whole_number("max_iter", max_iter)
+
+    if horizon is None:
+        solution = plan(mdp, method, tol, start, max_iter)
+    else:
+        solution = _plan_steps(mdp, tol, start, checks.whole_number("horizon", horizon))
+    if not solution.converged:
+        cut_short = horizon is None and solution.n_iter >= max_iter
+        reason = "max_iter ran out" if cut_short else "rounding allows no less"
+        warn_of_error(solution.error_bound, tol, reason)
+    return solution
+
+
+def plan(mdp: MDP, method: str, tol: float | None, start: Floats | None, max_iter: int) -> Solution:
+    """`solve` on checked arguments, with no warning."""
+    model = model_of(mdp)
+    wanted = _RELATIVE_TOL * model.reward_range if tol is None else tol
+    if is_discounted(model):
+        values, policy, bound, n_iter = discounted.solve(model, method, start, wanted, max_iter)
+    else:
+        values, policy, bound, n_iter = episodic.solve(mdp, start, max_iter)
+    converged = bound <= wanted or (not tol and n_iter < max_iter)
+    return Solution(values, policy, converged, bound, n_iter, partial(q_values, mdp, values.copy()))
+
+
+def warn_of_error(bound: float, tol: float | None, reason: str) -> None:
+    message = f"the values may be off by {bound:.2g}, which does not meet tol={tol}: {reason}"
+    warnings.warn(message, RuntimeWarning, stacklevel=3)
+
+
+def _plan_steps(mdp: MDP, tol: float | None, last: Floats | None, horizon: int) -> Solution:
+    """Backward induction, whose only error is rounding."""
+    checks.require_memory(8 * horizon * mdp.n_states, f"a policy for {horizon:,} steps")
+    model = model_of(mdp)
+    following = np.zeros(mdp.n_states) if last is None else last.copy()
+    policy = np.empty((horizon, mdp.n_states), np.intp)
+    bound = model.induct(following, horizon - 1, policy[1:])
+    values = following.copy()
+    bound += model.induct(values, 1, policy[:1])
+    converged = not tol or bound <= tol
+    return Solution(values, policy, converged, bound, horizon, partial(q_values, mdp, following))
