@@ -57,7 +57,7 @@ def evaluate(chain: Model) -> tuple[Floats, float]:
     if (endless & (rewards != 0)).any():
         state = (endless & (rewards != 0)).argmax()
         raise _Unbounded(state, "the policy never ends from there, and its rewards never stop")
-    sums = _Sums(chain.chain(1.0 - endless, 1.0))
+    sums = _Sums(chain.chain((~endless).astype(float), 1.0))
     values, residual = sums.of(rewards[:, 0], None)
     return values, sums.error(residual)[1]
 
@@ -102,7 +102,7 @@ class _Planner:
         paying = (self.rests & (mdp.rewards > 0)).any(axis=1)
         if paying.any():
             raise _unbounded_gain(paying.argmax())
-        self.can_rest = self.rests.any(axis=1)
+        self.can_rest = np.asarray(self.rests.any(axis=1))
         stuck = self.links.stuck(mdp.available, self.can_rest)
         if stuck.any():
             raise _Unbounded(stuck.argmax(), "no policy ends from there, and rewards never stop")

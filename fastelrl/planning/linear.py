@@ -69,7 +69,7 @@ class PolicySolver:
         if model.continuing:
             self.offset = residuals[0] / (1 - model.gamma)
             residuals -= residuals[0]
-        correction = None
+        correction: np.ndarray | None = None
         if not model.is_dense:
             self._elimination = self._elimination or Elimination(model)
             correction = self._elimination.solve(policy, residuals, budget / 4)
