@@ -59,12 +59,25 @@ class Learning(NamedTuple):
     gamma: float
 
 
+class Guide(NamedTuple):
+    """How a walk chooses its actions.
+
+    `policy` is (stages, S, A): action values if `greedy`, and otherwise each state's running totals
+    of probabilities. `wanted` is empty, or says for each pair how many more tries it needs. Such a
+    pair is tried before the policy is asked, and counted down. Once one needs no more, the policy
+    is out of date: the walk stops at the next state with nothing wanted, or with the episode.
+    """
+
+    policy: NDArray
+    greedy: bool
+    wanted: NDArray = np.zeros(0)
+
+
 class Rows(NamedTuple):
-    """Steps, one a row. A walk stops when it uses up a pair's `allowance`, unless that is empty."""
+    """The columns of `Transitions`."""
 
     state: NDArray
     action: NDArray
     reward: NDArray
     next_state: NDArray
     terminated: NDArray
-    allowance: NDArray = np.zeros(0, np.int64)

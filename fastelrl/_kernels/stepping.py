@@ -17,7 +17,7 @@ from numba import njit, typeof, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from fastelrl._kernels.layouts import VERDICT, Episodes, Learning, Rows, Rules, Table
+from fastelrl._kernels.layouts import VERDICT, Episodes, Guide, Learning, Rows, Rules, Table
 
 Seed: TypeAlias = np.uint64
 
@@ -242,28 +242,27 @@ def _pause(
 
 @_kernel
 def walk(
-    table: Table,
-    rules: Rules,
-    episodes: Episodes,
-    random_state: NDArray,
-    policy: NDArray,
-    greedy: bool,
-    rows: Rows,
+    table: Table, rules: Rules, episodes: Episodes, random_state: NDArray, guide: Guide, rows: Rows
 ) -> int:
-    """Follows a policy, records the world's side of each step, and returns how many it took."""
-    seed, cursor = random_state[0], episodes.cursor[0]
-    flat, n_actions, stride = _flatten(policy)
-    taken, limit = 0, len(rows.state)
+    """Follows the guide, records the world's side of each step, and returns how many it took."""
+    seed, cursor, wanted = random_state[0], episodes.cursor[0], guide.wanted
+    policy, n_actions, stride = _flatten(guide.policy)
+    taken, limit, satisfied = 0, len(rows.state), False
     while taken < limit and cursor.episode < episodes.count:
         seed, stage, state, total = _resume(table, episodes, seed)
         first, last, done = taken, min(limit, taken + episodes.max_steps - cursor.step), False
         while taken < last and not done:
-            row = _unsigned(taken)
-            seed, action = _choose(
-                flat, stage * stride + state * n_actions, n_actions, greedy, seed
-            )
-            rows.state[row], rows.action[row], pair = state, action, state * n_actions + action
-            seed, slot, state, reward, done = _step(table, pair, seed)
+            here, row = state * n_actions, _unsigned(taken)
+            if len(wanted) and _best(wanted, here, n_actions) > 0:
+                seed, action = _epsilon_greedy(wanted, here, n_actions, 0, seed)
+                wanted[here + action] -= 1
+                satisfied |= wanted[here + action] <= 0
+            elif satisfied:
+                break
+            else:
+                seed, action = _choose(policy, stage * stride + here, n_actions, guide.greedy, seed)
+            rows.state[row], rows.action[row] = state, action
+            seed, slot, state, reward, done = _step(table, here + action, seed)
             rows.next_state[row], rows.reward[row], rows.terminated[row] = state, reward, done
             total += reward * rules.world_rewards
             taken += 1
@@ -271,11 +270,9 @@ def walk(
             if event:
                 verdict = rules.verdicts[event, stage]
                 stage, total, done = verdict.next_stage, total + verdict.reward, done | verdict.done
-            if len(rows.allowance):
-                rows.allowance[pair] -= 1
-                if rows.allowance[pair] == 0:
-                    limit = last = taken
         _pause(episodes, taken - first, stage, state, total, done)
+        if satisfied:
+            break
     random_state[0] = seed
     return taken
 

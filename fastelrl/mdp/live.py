@@ -1,14 +1,19 @@
 """Runs in a live Gymnasium environment. Python steps it; the kernels still choose and learn."""
 
 from collections.abc import Callable, Generator
+from contextlib import closing
+from itertools import islice
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from fastelrl._kernels.layouts import VERDICT, Learning, Rows
-from fastelrl.checks import Floats
+from fastelrl._kernels.layouts import VERDICT, Guide, Learning, Rows
 from fastelrl.mdp.gym import Environment
 from fastelrl.mdp.runs import Referee, Run
+
+# From the episode, stage and state to an action, or to None for a pause.
+Chooser: TypeAlias = Callable[[int, int, int], int | None]
 
 _NO_VERDICTS = np.zeros(1, VERDICT)
 
@@ -28,28 +33,35 @@ class LiveRun(Run):
         self._environment, self._referee = environment, referee
         self._seeds_each_episode = episodes is not None
 
-    def follow(self, choose: Callable[[int, int, int], int], rows: Rows) -> int:
-        """Fills rows with the actions that `choose(episode, stage, state)` gives."""
-        n_actions, taken = self._environment.n_actions, 0
-        steps = self._steps(choose)
-        for _, _, state, action, reward, next_state, ends, _ in steps:
-            rows.state[taken], rows.action[taken], rows.reward[taken] = state, action, reward
-            rows.next_state[taken], rows.terminated[taken] = next_state, ends
-            taken += 1
-            if len(rows.allowance):
-                rows.allowance[state * n_actions + action] -= 1
-                if rows.allowance[state * n_actions + action] == 0:
-                    break
-            if taken == len(rows.state):
-                break
-        steps.close()
+    def follow(self, choose: Chooser, rows: Rows, rests: Callable[[], bool] = bool) -> int:
+        """Fills rows with the steps that `choose` asks for, and returns how many."""
+        taken = 0
+        with closing(self._steps(choose, rests)) as steps:
+            for _, _, state, action, reward, next_state, ends, _ in islice(steps, len(rows.state)):
+                rows.state[taken], rows.action[taken], rows.reward[taken] = state, action, reward
+                rows.next_state[taken], rows.terminated[taken] = next_state, ends
+                taken += 1
         return taken
 
-    def _walk(self, policy: Floats, greedy: bool, rows: Rows) -> int:
+    def _walk(self, guide: Guide, rows: Rows) -> int:
         from fastelrl._kernels.stepping import single_step
 
-        choose, random_state = single_step("choose"), self._random_state
-        return self.follow(lambda _, *place: choose(policy, random_state, greedy, *place), rows)
+        pick, random_state = single_step("choose"), self._random_state
+        wanted = guide.wanted.reshape(1, -1, guide.policy.shape[2])
+        satisfied = False
+
+        def choose(_episode: int, stage: int, state: int) -> int | None:
+            nonlocal satisfied
+            if wanted.size and wanted[0, state].max() > 0:
+                action = pick(wanted, random_state, True, 0, state)
+                wanted[0, state, action] -= 1
+                satisfied |= wanted[0, state, action] <= 0
+                return action
+            return (
+                None if satisfied else pick(guide.policy, random_state, guide.greedy, stage, state)
+            )
+
+        return self.follow(choose, rows, lambda: satisfied)
 
     def train(self, learning: Learning, share: bool) -> None:
         from fastelrl._kernels.stepping import single_step
@@ -71,18 +83,27 @@ class LiveRun(Run):
                 step = stage, state, action, reward + paid, after, next_stage, ends or done
                 update(q, alpha, gamma, n_stages, *step)
 
-    def _steps(self, choose: Callable[[int, int, int], int]) -> Generator[tuple, None, None]:
-        """Yields (episode, stage, state, action, reward, next state, ends, verdicts)."""
+    def _steps(
+        self, choose: Chooser, rests: Callable[[], bool] = bool
+    ) -> Generator[tuple, None, None]:
+        """Yields (episode, stage, state, action, reward, next state, ends, verdicts).
+
+        It stops before a step if `choose` gives None, and before an episode if `rests()`.
+        """
         environment, referee, episodes = self._environment, self._referee, self._episodes
         counts_world, verdicts = referee is None or referee.world_rewards, _NO_VERDICTS
         episode, step, stage, state, total = episodes.cursor.item()
         try:
             while episode < episodes.count:
                 if step == 0:
+                    if rests():
+                        return
                     seeded = self._seeds_each_episode or episode == 0
                     state = environment.reset(self._random_state.item() if seeded else None)
                     stage, total = 0, 0.0
                 action = choose(episode, stage, state)
+                if action is None:
+                    return
                 after, reward, ends, truncated = environment.step(action)
                 if referee is not None:
                     verdicts = referee.verdicts(state, action, after)

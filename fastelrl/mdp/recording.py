@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastelrl._kernels.layouts import Rows
+from fastelrl._kernels.layouts import Guide
 from fastelrl.checks import Seed
 from fastelrl.mdp.dynamics import Dynamics
 from fastelrl.mdp.gym import Environment
 from fastelrl.mdp.live import LiveRun
 from fastelrl.mdp.model import MDP
 from fastelrl.mdp.policies import action_probabilities
-from fastelrl.mdp.runs import blank_columns, new_random_state
+from fastelrl.mdp.runs import blank_rows, new_random_state
 from fastelrl.mdp.sampling import check_lengths
 from fastelrl.mdp.transitions import Transitions
 from fastelrl.mdp.worlds import World
@@ -46,7 +46,7 @@ def record(
     world = World.of(env, "env")
     model = world.source if isinstance(world.source, MDP) else _blank_model(*world.shape)
     choices = action_probabilities(model, policy).cumsum(axis=1)[None]
-    return world.run(None, horizon, new_random_state(rng)).walk(choices, n_steps, greedy=False)
+    return world.run(None, horizon, new_random_state(rng)).walk(Guide(choices, False), n_steps)
 
 
 def _record_function(
@@ -66,10 +66,9 @@ def _record_function(
                 f"policy returned {action!r} for {observation!r}, not one of {env.action_space}"
             ) from None
 
-    columns = blank_columns(n_steps)
-    if n_steps:
-        LiveRun(environment, None, horizon, new_random_state(rng)).follow(choose, Rows(*columns))
-    return Transitions.from_parts(*columns)
+    rows = blank_rows(n_steps)
+    LiveRun(environment, None, horizon, new_random_state(rng)).follow(choose, rows)
+    return Transitions.from_parts(*rows)
 
 
 def _blank_model(n_states: int, n_actions: int) -> MDP:

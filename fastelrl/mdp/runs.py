@@ -1,7 +1,7 @@
 """Runs of episodes, which can stop after any step and carry on."""
 
 from abc import ABC, abstractmethod
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Protocol
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -9,16 +9,13 @@ from numpy.typing import NDArray
 
 from fastelrl import checks
 from fastelrl._kernels import layouts
-from fastelrl._kernels.layouts import Episodes, Learning, Rows, Rules, Table
-from fastelrl.checks import Floats, Seed
+from fastelrl._kernels.layouts import Episodes, Guide, Learning, Rows, Rules, Table
+from fastelrl.checks import Seed
 from fastelrl.mdp.outcomes import ELSEWHERE
 from fastelrl.mdp.transitions import Transitions
 
 if TYPE_CHECKING:
     from fastelrl.mdp.model import MDP
-
-# A kernel returns to Python, which then sees Ctrl-C, after reading about this many values.
-_WORK_PER_CALL = 2**20
 
 _tables: "WeakKeyDictionary[MDP, tuple[Table, Rules]]" = WeakKeyDictionary()
 
@@ -41,10 +38,14 @@ def new_random_state(rng: Seed) -> NDArray[np.uint64]:
     return np.random.default_rng(rng).integers(2**64, size=1, dtype=np.uint64)
 
 
-def blank_columns(n_steps: int) -> list[Any]:
-    """Room for the five columns of `Transitions`."""
+def steps_per_call(values_per_step: int) -> int:
+    """After this many steps a kernel returns to Python, which then sees Ctrl-C."""
+    return 2**20 // values_per_step + 1
+
+
+def blank_rows(n_steps: int) -> Rows:
     checks.require_memory(21 * n_steps, f"{n_steps:,} steps")
-    return [np.empty(n_steps, dtype) for dtype in (np.int32, np.int32, float, np.int32, bool)]
+    return Rows(*(np.empty(n_steps, kind) for kind in (np.int32, np.int32, float, np.int32, bool)))
 
 
 class Run(ABC):
@@ -73,39 +74,22 @@ class Run(ABC):
     def finished(self) -> bool:
         return self.episode == self._episodes.count
 
-    @property
-    def state(self) -> int | None:
-        """Where the run stands; None between episodes."""
-        _, step, _, state, _ = self._episodes.cursor.item()
-        return state if step else None
-
-    def walk(
-        self, policy: Floats, n_steps: int, *, greedy: bool, allowance: NDArray | None = None
-    ) -> Transitions:
-        """Takes up to `n_steps` steps, and returns the world's side of them.
-
-        Args:
-            policy: (stages, S, A) action values if `greedy`; otherwise each state's running totals
-                of action probabilities. A single table serves every stage.
-            allowance: (S*A,) int64, counted down; the walk stops when an entry reaches 0.
-        """
-        columns = blank_columns(n_steps)
-        limits = () if allowance is None else (allowance,)
-        chunk, taken = _WORK_PER_CALL // policy.shape[2] + 1, 0
+    def walk(self, guide: Guide, n_steps: int) -> Transitions:
+        """Takes up to `n_steps` steps, and returns the world's side of them."""
+        rows, taken = blank_rows(n_steps), 0
+        chunk = steps_per_call(guide.policy.shape[2])
         while taken < n_steps and not self.finished:
-            rows = Rows(*(column[taken : taken + chunk] for column in columns), *limits)
-            n_new = self._walk(policy, greedy, rows)
+            n_new = self._walk(guide, Rows(*(column[taken : taken + chunk] for column in rows)))
             taken += n_new
-            last_pair = rows.state[n_new - 1] * policy.shape[2] + rows.action[n_new - 1]
-            if allowance is not None and allowance[last_pair] == 0:
+            if n_new < chunk:
                 break
         if taken < n_steps:
-            columns = [column[:taken].copy() for column in columns]
-        return Transitions.from_parts(*columns)
+            rows = Rows(*(column[:taken].copy() for column in rows))
+        return Transitions.from_parts(*rows)
 
     @abstractmethod
-    def _walk(self, policy: Floats, greedy: bool, rows: Rows) -> int:
-        """Fills rows until they, the episodes or an allowance run out; returns how many."""
+    def _walk(self, guide: Guide, rows: Rows) -> int:
+        """Fills rows until they or the episodes run out, or the guide stops; returns how many."""
 
     @abstractmethod
     def train(self, learning: Learning, share: bool) -> None:
@@ -131,17 +115,17 @@ class TableRun(Run):
         rules = no_rules if referee is None else referee.rules()
         self._setting = (table, rules, self._episodes, random_state)
 
-    def _walk(self, policy: Floats, greedy: bool, rows: Rows) -> int:
+    def _walk(self, guide: Guide, rows: Rows) -> int:
         from fastelrl._kernels import stepping
 
-        return stepping.walk(*self._setting, policy, greedy, rows)
+        return stepping.walk(*self._setting, guide, rows)
 
     def train(self, learning: Learning, share: bool) -> None:
         from fastelrl._kernels import stepping
 
         n_tables, _, n_actions = learning.q.shape
         kernel = stepping.trainer(n_actions, share)
-        n_steps = _WORK_PER_CALL // (n_actions * (n_tables if share else 1)) + 1
+        n_steps = steps_per_call(n_actions * (n_tables if share else 1))
         while not self.finished:
             kernel(*self._setting, learning, n_steps)
 

@@ -1,0 +1,171 @@
+"""What all agents share: their size, greedy routes, and the checks on experience."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fastelrl import checks
+from fastelrl._kernels.layouts import Guide, Rows, Rules
+from fastelrl.checks import Floats, Indices, Seed
+from fastelrl.composite.task import CompositeTask
+from fastelrl.mdp.counts import check_size
+from fastelrl.mdp.model import MDP
+from fastelrl.mdp.runs import new_random_state
+from fastelrl.mdp.worlds import World
+from fastelrl.storage import Saveable
+
+_STEPS_AT_ONCE = 2**16
+
+
+class Rollout(NamedTuple):
+    """One greedy episode. `states` runs from the start to the end, so it has one entry more.
+
+    Without a composite task, `solved` says whether the episode ended rather than being cut short.
+    """
+
+    states: NDArray[np.int64]
+    actions: NDArray[np.int64]
+    solved: bool
+
+
+@dataclass(frozen=True)
+class Experience:
+    """The checked arguments of `update`. `rows` has the whole reward, and every kind of ending."""
+
+    stage: Indices
+    next_stage: Indices
+    rows: Rows
+
+
+class Agent(Saveable):
+    """Has a table of action values for each stage, or one for them all."""
+
+    def __init__(self, n_states: int, n_actions: int, n_stages: int, rng: Seed) -> None:
+        self._shape = check_size(n_states, n_actions)
+        self._set_stages(checks.whole_number("n_stages", n_stages))
+        self._random_state = new_random_state(rng)
+
+    def _set_stages(self, n_stages: int) -> None:
+        n_states, n_actions = self._shape
+        what = f"{n_stages:,} tables of {n_states:,} states and {n_actions:,} actions"
+        checks.require_memory(16 * n_stages * n_states * n_actions, what)
+        self._n_stages = self._stage_limit = n_stages
+
+    @property
+    def n_states(self) -> int:
+        return self._shape[0]
+
+    @property
+    def n_actions(self) -> int:
+        return self._shape[1]
+
+    @property
+    def n_stages(self) -> int:
+        return self._n_stages
+
+    @property
+    @abstractmethod
+    def q_values(self) -> Floats:
+        """(n_stages, S, A) action values; -inf at actions that are not available."""
+
+    def rollout(
+        self, task: Any, *, max_steps: int = 1000, start: int | None = None, rng: Seed = None
+    ) -> Rollout:
+        """One greedy episode, with ties broken at random. The agent does not change.
+
+        Args:
+            start: The first state; by default the world draws one.
+            rng: By default, a copy of the agent's own random state.
+        """
+        world, referee = self._meet(task)
+        random_state = self._random_state.copy() if rng is None else new_random_state(rng)
+        run = world.run(1, max_steps, random_state, referee, start)
+        q = self.q_values
+        if not world.available.all():
+            q = np.where(world.available, np.maximum(q, -(checks.MAX_MAGNITUDE**2)), -np.inf)
+        legs = []
+        while not run.finished:
+            legs.append(run.walk(Guide(q, True), min(int(max_steps), _STEPS_AT_ONCE)))
+        ending = run.log[0]
+        return Rollout(
+            np.concatenate([legs[0].state[:1], *(leg.next_state for leg in legs)], dtype=np.int64),
+            np.concatenate([leg.action for leg in legs], dtype=np.int64),
+            bool(ending["stage"] == referee.n_stages if referee else ending["terminated"]),
+        )
+
+    def _meet(self, task: Any) -> tuple[World, CompositeTask | None]:
+        """The world of a task, or a plain world, once it is seen to fit this agent."""
+        if not isinstance(task, CompositeTask):
+            if self._n_stages > 1:
+                raise TypeError(f"task must be a CompositeTask, not {type(task).__name__}")
+            world, task = World.of(task, "task"), None
+        elif self._stage_limit not in (task.n_stages, checks.MAX_INDEX):
+            raise ValueError(f"the agent has {self._n_stages} stages, but task has {task.n_stages}")
+        else:
+            world = task._world
+        world.require_shape("agent", self._shape)
+        return world, task
+
+    def _read_place(self, stage: Any, state: Any) -> tuple[int, int]:
+        return (
+            checks.whole_number("stage", stage, 0, self._stage_limit - 1),
+            checks.whole_number("state", state, 0, self.n_states - 1),
+        )
+
+    def _read_experience(self, *given: Any) -> Experience:
+        """From the arguments of `update`, of which any may be one value for all the rows."""
+        names = "stage", "state", "action", "reward", "next_state", "next_stage", "terminated"
+        arrays = [checks.numeric_array(*named) for named in zip(names, given, strict=True)]
+        shape = next((array.shape for array in arrays if array.ndim), (1,))
+        for name, array in zip(names, arrays, strict=True):
+            if array.ndim and array.shape != shape:
+                raise ValueError(f"{name} has shape {array.shape}, and an earlier argument {shape}")
+        stage, state, action, reward, to, next_stage, over = (
+            np.broadcast_to(array, shape) for array in arrays
+        )
+        limit = self._stage_limit
+        stage = checks.index_array("stage", stage, limit)
+        next_stage = checks.index_array("next_stage", next_stage, min(limit + 1, checks.MAX_INDEX))
+        rows = Rows(
+            checks.index_array("state", state, self.n_states),
+            checks.index_array("action", action, self.n_actions),
+            checks.float_array("reward", reward).copy(),
+            checks.index_array("next_state", to, self.n_states),
+            checks.flag_array("terminated", over, shape) | (next_stage == limit),
+        )
+        return Experience(stage, next_stage, rows)
+
+    def __repr__(self) -> str:
+        size = f"n_states={self.n_states}, n_actions={self.n_actions}, n_stages={self.n_stages}"
+        return f"<{type(self).__name__}({size})>"
+
+
+def world_side(experience: Experience, task: CompositeTask) -> tuple[Rows, Rules]:
+    """The rows with the task's rewards and endings taken out, and the task's verdicts on them."""
+    rows = experience.rows
+    rules = task.judge(rows.state, rows.action, rows.next_state)
+    verdict = rules.verdicts[rules.events, experience.stage]
+    wrong = verdict["next_stage"] != experience.next_stage
+    checks.refuse_where(wrong, "next_stage", experience.next_stage, "what task.advance gives")
+    ends = rows.terminated & ~verdict["done"]
+    for row in np.flatnonzero(verdict["done"]):
+        ends[row] = world_surely_ends(task, rows.state[row], rows.action[row], rows.next_state[row])
+    return rows._replace(reward=rows.reward - verdict["reward"], terminated=ends), rules
+
+
+def world_surely_ends(task: CompositeTask, state: int, action: int, next_state: int) -> bool:
+    """A step that ends the task hides whether the world ended too; an MDP's table can tell."""
+    mdp = task._world.source
+    if not isinstance(mdp, MDP):
+        return False
+    pair = int(state) * mdp.n_actions + int(action)
+    listed = slice(*mdp.outcomes.starts[pair : pair + 2])
+    ends = mdp.outcomes.ends[listed][mdp.outcomes.next_state[listed] == next_state]
+    return bool(len(ends) and ends.all())
+
+
+def restore_random_state(saved: Any) -> NDArray[np.uint64]:
+    return np.array(checks.numeric_array("random_state", saved, (1,)), np.uint64)

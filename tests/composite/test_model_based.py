@@ -1,0 +1,154 @@
+import pickle
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fastelrl as fe
+from fastelrl.domains import buildings, key_and_exit, office
+from tests.composite.reference import corridor, greedy_value, own_loop, taxi_task
+from tests.composite.test_eq import agent_for
+from tests.mdp.environments import live
+
+
+def planner_for(task, **settings):
+    return agent_for(task, fe.ModelBasedEQLearner, **settings)
+
+
+def test_it_learns_the_patrol_and_then_plans_any_errand_without_a_step():
+    patrol = office("patrol")
+    agent = planner_for(patrol)
+    history = agent.train(patrol, episodes=60)
+    assert history.steps.sum() < 2800
+    assert (history.steps[-10:] == 30).all()
+    for errand, moves in [("patrol", 30), ("coffee", 15), ("mail", 29), ("both", 29)]:
+        task = office(errand)
+        _, actions, solved = agent.plan(task).rollout(task)
+        assert (len(actions), solved, agent.n_stages) == (moves, True, task.n_stages)
+
+
+def test_a_new_errand_may_be_long():
+    world = corridor(6)
+    task, shuttle = fe.CompositeTask(world, [[5], [0]]), fe.CompositeTask(world, [[5], [0]] * 40)
+    agent = planner_for(task)
+    agent.train(task, episodes=5)
+    with pytest.raises(ValueError, match="task has 80"):
+        agent.train(shuttle)
+    np.testing.assert_allclose(agent.plan(shuttle).q_values, fe.solve_composite(shuttle, 0.9))
+    assert len(agent.rollout(shuttle).actions) == 400
+
+
+def test_it_knows_only_what_it_has_stepped_through():
+    asked = set()
+    env = live("CliffWalking-v1")
+    task = fe.CompositeTask(env, [lambda *step: asked.add(step) or step[2] == 47])
+    agent = planner_for(task)
+    agent.train(task, episodes=1, max_steps=10)
+    assert not agent.q_values.any()
+    assert 0 < len(asked) <= 10
+    agent.train(task, episodes=10)
+    assert len(agent.rollout(task).actions) == 13
+
+
+def test_with_slip_it_comes_near_the_optimum():
+    task = office("patrol", slip=0.1)
+    agent = planner_for(task)
+    agent.train(task, episodes=400)
+    best = task.world.initial @ fe.solve_composite(task, 0.9)[0].max(axis=1)
+    assert greedy_value(task, agent.q_values, 0.9) > 0.95 * best
+
+
+def test_a_door_that_was_shut_at_first_is_tried_again():
+    transitions = np.zeros((8, 2, 8))
+    transitions[np.arange(8), :, np.minimum(np.arange(8) + 1, 7)] = 1
+    transitions[0, 1] = [0.7, 0, 0, 0, 0, 0, 0, 0.3]
+    task = fe.CompositeTask(fe.MDP(transitions, np.zeros((8, 2)), 1, initial=np.eye(8)[0]), [[7]])
+    agents = [planner_for(task, rng=seed) for seed in range(5)]
+    for agent in agents:
+        agent.train(task, episodes=3000)
+    assert [agent.act(0, 0, greedy=True) for agent in agents] == [1] * 5
+
+
+def test_costs_do_not_make_untried_actions_look_best():
+    task = taxi_task(gym.make("Taxi-v4"), world_rewards=True)
+    agent = planner_for(task)
+    agent.train(task, episodes=1, max_steps=3)
+    assert (agent.q_values[0] > agent.q_values.min()).sum() <= 3
+
+
+@given(st.integers(2, 5), st.sampled_from([0, 0.8, 1]), st.booleans(), st.integers(0, 999))
+def test_a_world_without_chance_is_learned_exactly(n_states, gamma, world_rewards, seed):
+    rng = np.random.default_rng(seed)
+    available = np.column_stack([rng.random(n_states) < 0.8, np.ones(n_states, bool)])
+    world = corridor(n_states, rewards=-rng.random((n_states, 2)), available=available)
+    task = fe.CompositeTask(world, [[n_states - 1]] * 2, world_rewards=world_rewards)
+    agent = planner_for(task, gamma=gamma, rng=seed)
+    agent.train(task, episodes=15, max_steps=30)
+    exact = fe.solve_composite(task, gamma)
+    assert agent.q_values[0, 0].max() == pytest.approx(exact[0, 0].max())
+    assert ((agent.q_values == -np.inf) == (exact == -np.inf)).all()
+
+
+@pytest.mark.parametrize("tell", [True, False])
+def test_a_loop_of_your_own_with_or_without_the_task(tell):
+    task = key_and_exit()
+    agent, replayed = planner_for(task), planner_for(task)
+    steps = own_loop(agent, task, 12, 1000, tell=tell)
+    assert len(steps) < 1500
+    assert agent.q_values[0, 23].max() == pytest.approx(0.9**15)
+    replayed.update(*zip(*steps, strict=True), task=task if tell else None)
+    np.testing.assert_allclose(replayed.q_values, agent.q_values)
+
+
+@pytest.mark.parametrize("holder", [None, "IndependentMLE", "PooledMLE"])
+def test_a_run_can_be_split_saved_and_pickled(holder, tmp_path):
+    def new_agent():
+        lifelong = {"learner": getattr(fe, holder)(49, 4), "world": "house"} if holder else {}
+        return planner_for(key_and_exit(), **lifelong)
+
+    whole, split, steps = new_agent(), new_agent(), []
+    expected = whole.train(key_and_exit(slip=0.2), episodes=20, max_steps=60).steps
+    for episodes in (0, 1, 9, 10):
+        task = key_and_exit(slip=0.2)
+        steps += split.train(task, episodes=episodes, max_steps=60).steps.tolist()
+        split.rollout(task)
+        split.save(tmp_path / "agent.npz")
+        split = pickle.loads(pickle.dumps(fe.load(tmp_path / "agent.npz")))
+    assert steps == expected.tolist()
+    assert (split.q_values == whole.q_values).all()
+    assert whole.q_values.any()
+
+
+def test_a_new_building_starts_from_what_the_learner_knows():
+    learner = fe.PooledMLE(108, 4)
+    first, second = (office("coffee", world=world) for world in buildings(2, rng=0))
+    planner_for(first, learner=learner, world="first").train(first, episodes=60)
+    experienced = planner_for(second, learner=learner, world="second").train(second, episodes=20)
+    assert (
+        experienced.solved.sum() > 10 + planner_for(second).train(second, episodes=20).solved.sum()
+    )
+    assert learner.visits("second").sum() == experienced.steps.sum()
+
+
+def test_a_learner_does_not_hide_which_ending_is_the_goal():
+    task = fe.CompositeTask(gym.make("FrozenLake-v1", is_slippery=False), [[15]])
+    learner = fe.IndependentMLE(16, 4)
+    for seed in range(2):
+        agent = planner_for(task, learner=learner, world="lake", rng=seed)
+        agent.train(task, episodes=20)
+        assert agent.rollout(task).states[6:].tolist() == [15]
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"world": "a"}, "go together"),
+        ({"learner": fe.IndependentMLE(3, 4), "world": "a"}, "learner has 3 states"),
+        ({"learner": "MBELRL", "world": "a"}, "learner must be"),
+    ],
+)
+def test_a_wrong_learner_is_refused(settings, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        planner_for(key_and_exit(), **settings)
