@@ -6,19 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 # One outcome of a pair. A draw that lands here stays if 32 random bits are below `cut`, and
-# otherwise moves to `alias`.
+# otherwise moves to the outcome `alias`. An arrival is the next state, its complement (~) if the
+# world ends there, or UNLISTED: any state but those of the pair's earlier outcomes.
 SLOT = np.dtype(
-    [("cut", "u4"), ("alias", "i4"), ("next_state", "i4"), ("ends", "?"), ("reward", "f8")],
-    align=True,
+    [("cut", "u4"), ("alias", "i4"), ("arrival", "i4"), ("alias_arrival", "i4")], align=True
 )
+UNLISTED = -(2**31)
 # What a task makes of a step.
 VERDICT = np.dtype([("next_stage", "i4"), ("reward", "f8"), ("done", "?")], align=True)
 # Where a run stands. `step` is 0 between episodes.
 CURSOR = np.dtype(
     [("episode", "i8"), ("step", "i8"), ("stage", "i8"), ("state", "i8"), ("total", "f8")]
-)
-EPISODE = np.dtype(
-    [("steps", "i8"), ("total", "f8"), ("stage", "i4"), ("terminated", "?")], align=True
 )
 
 
@@ -27,17 +25,27 @@ class Table(NamedTuple):
 
     starts: NDArray
     slots: NDArray
+    rewards: NDArray
     n_states: int
     certain: bool  # Every pair has one outcome, with one next state and no noise.
     reward_noise: float
 
 
 class Rules(NamedTuple):
-    """A task. Each slot has an event, and `verdicts[event, stage]`; event 0 changes nothing."""
+    """A task. Each outcome has an event, and `verdicts[event, stage]`; event 0 changes nothing."""
 
     events: NDArray
     verdicts: NDArray
     world_rewards: bool
+
+
+class Log(NamedTuple):
+    """How each episode went; `stages` has its last one."""
+
+    steps: NDArray
+    returns: NDArray
+    terminated: NDArray
+    stages: NDArray
 
 
 class Episodes(NamedTuple):
@@ -47,7 +55,7 @@ class Episodes(NamedTuple):
     max_steps: int
     start: int  # -1 draws one.
     cursor: NDArray
-    log: NDArray
+    log: Log
 
 
 class Learning(NamedTuple):

@@ -17,7 +17,16 @@ from numba import njit, typeof, types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from fastelrl._kernels.layouts import VERDICT, Episodes, Guide, Learning, Rows, Rules, Table
+from fastelrl._kernels.layouts import (
+    UNLISTED,
+    VERDICT,
+    Episodes,
+    Guide,
+    Learning,
+    Rows,
+    Rules,
+    Table,
+)
 
 Seed: TypeAlias = np.uint64
 
@@ -85,7 +94,7 @@ def fill_aliases(starts: NDArray, chance: NDArray, slots: NDArray, queue: NDArra
         n_small, large = 0, high - low
         for slot in range(low, high):
             chance[slot] *= scale
-            slots[slot].alias = slot
+            slots[slot].alias, slots[slot].alias_arrival = slot, slots[slot].arrival
             queue[n_small] = queue[large - 1] = slot
             is_small = chance[slot] < 1
             n_small += is_small
@@ -94,40 +103,44 @@ def fill_aliases(starts: NDArray, chance: NDArray, slots: NDArray, queue: NDArra
         while small < large < high - low:
             taker, giver = queue[small], queue[large]
             slots[taker].cut = min(max(chance[taker] * 2.0**32, 0), _LOW_BITS)
-            slots[taker].alias = giver
+            slots[taker].alias, slots[taker].alias_arrival = giver, slots[giver].arrival
             chance[giver] -= 1 - chance[taker]
             small += 1
             large += chance[giver] < 1
 
 
 @_inline
-def _draw(table: Table, row: int, seed: Seed) -> tuple[Seed, int]:
+def _draw(table: Table, row: int, seed: Seed) -> tuple[Seed, int, int]:
+    """The seed, an outcome and its arrival. One read gives both arrivals that the draw may pick."""
     seed, high, low = _random(seed)
     first = table.starts[_unsigned(row)]
-    slot = first + (high * (table.starts[_unsigned(row + 1)] - first) >> 32)
-    entry = table.slots[_unsigned(slot)]
-    return seed, slot if low < entry.cut else entry.alias
+    outcome = first + (high * (table.starts[_unsigned(row + 1)] - first) >> 32)
+    slot = table.slots[_unsigned(outcome)]
+    alias, own, other, stays = slot.alias, slot.arrival, slot.alias_arrival, low < slot.cut
+    return seed, outcome if stays else alias, own if stays else other
 
 
 @_inline
-def _step(table: Table, pair: int, seed: Seed) -> tuple[Seed, int, int, float, bool]:
-    """The seed, the outcome's slot, the next state, the reward, and whether the world ends."""
-    slot = pair
-    if not table.certain:
-        seed, slot = _draw(table, pair, seed)
-    outcome = table.slots[_unsigned(slot)]
-    next_state, reward = np.int64(outcome.next_state), outcome.reward
-    if not table.certain:
-        if next_state < 0:  # Any state but those that the pair lists before this one, in order.
-            first = table.starts[pair]
-            seed, high, _ = _random(seed)
-            next_state = high * (table.n_states - (slot - first)) >> 32
-            while first < slot and table.slots[first].next_state <= next_state:
-                first, next_state = first + 1, next_state + 1
-        if table.reward_noise:
-            seed, noise = _normal(seed)
-            reward += table.reward_noise * noise
-    return seed, slot, next_state, reward, outcome.ends  # type: ignore[return-value]
+def _step(table: Table, pair: int, certain: bool, seed: Seed) -> tuple[Seed, int, int, float, bool]:
+    """The seed, the outcome, the next state, the reward, and whether the world ends."""
+    if certain:
+        outcome, arrival = pair, table.slots[_unsigned(pair)].arrival
+    else:
+        seed, outcome, arrival = _draw(table, pair, seed)
+    reward = table.rewards[_unsigned(outcome)]
+    if not certain and table.reward_noise:
+        seed, noise = _normal(seed)
+        reward += table.reward_noise * noise
+    if arrival >= 0:
+        return seed, outcome, arrival, reward, False
+    if certain or arrival != UNLISTED:
+        return seed, outcome, ~arrival, reward, True
+    listed = table.starts[pair]
+    seed, high, _ = _random(seed)
+    arrival = high * (table.n_states - (outcome - listed)) >> 32
+    while listed < outcome and table.slots[listed].arrival <= arrival:
+        listed, arrival = listed + 1, arrival + 1
+    return seed, outcome, arrival, reward, False
 
 
 @njit(inline="always")  # `flat` points into the frame that made it.
@@ -217,8 +230,8 @@ def _resume(table: Table, episodes: Episodes, seed: Seed) -> tuple[Seed, int, in
         return seed, cursor.stage, cursor.state, cursor.total
     if episodes.start >= 0:
         return seed, 0, episodes.start, 0.0
-    seed, slot = _draw(table, len(table.starts) - 2, seed)
-    return seed, 0, table.slots[slot].next_state, 0.0
+    seed, _, state = _draw(table, len(table.starts) - 2, seed)
+    return seed, 0, state, 0.0
 
 
 @_inline
@@ -229,14 +242,10 @@ def _pause(
     cursor = episodes.cursor[0]
     cursor.step, cursor.stage, cursor.state, cursor.total = cursor.step + steps, stage, state, total
     if done or cursor.step == episodes.max_steps:
-        if len(episodes.log):
-            entry = episodes.log[cursor.episode]
-            entry.steps, entry.total, entry.stage, entry.terminated = (
-                cursor.step,
-                total,
-                stage,
-                done,
-            )
+        log, episode = episodes.log, _unsigned(cursor.episode)
+        if len(log.steps):
+            log.steps[episode], log.returns[episode] = cursor.step, total
+            log.terminated[episode], log.stages[episode] = done, stage
         cursor.episode, cursor.step = cursor.episode + 1, 0
 
 
@@ -262,11 +271,11 @@ def walk(
             else:
                 seed, action = _choose(policy, stage * stride + here, n_actions, guide.greedy, seed)
             rows.state[row], rows.action[row] = state, action
-            seed, slot, state, reward, done = _step(table, here + action, seed)
+            seed, outcome, state, reward, done = _step(table, here + action, table.certain, seed)
             rows.next_state[row], rows.reward[row], rows.terminated[row] = state, reward, done
             total += reward * rules.world_rewards
             taken += 1
-            event = rules.events[_unsigned(slot)]
+            event = rules.events[_unsigned(outcome)]
             if event:
                 verdict = rules.verdicts[event, stage]
                 stage, total, done = verdict.next_stage, total + verdict.reward, done | verdict.done
@@ -277,13 +286,13 @@ def walk(
     return taken
 
 
-def trainer(n_actions: int, share: bool) -> Callable[..., None]:
+def trainer(n_actions: int, certain: bool, share: bool) -> Callable[..., None]:
     """The training kernel. Compiling in a small number of actions makes it a fifth faster."""
-    return _trainer(n_actions if n_actions <= _MOST_UNROLLED_ACTIONS else 0, share)
+    return _trainer(n_actions if n_actions <= _MOST_UNROLLED_ACTIONS else 0, certain, share)
 
 
 @cache
-def _trainer(fixed_actions: int, share: bool) -> Callable[..., None]:
+def _trainer(fixed_actions: int, certain: bool, share: bool) -> Callable[..., None]:
     def train(
         table: Table,
         rules: Rules,
@@ -308,9 +317,9 @@ def _trainer(fixed_actions: int, share: bool) -> Callable[..., None]:
                 row = stage * stride + state * n_actions
                 seed, action = _epsilon_greedy(q, row, n_actions, cut, seed)
                 pair = state * n_actions + action
-                seed, slot, state, reward, done = _step(table, pair, seed)
+                seed, outcome, state, reward, done = _step(table, pair, certain, seed)
                 reward *= rules.world_rewards
-                event = rules.events[_unsigned(slot)]
+                event = rules.events[_unsigned(outcome)]
                 if not (share or event or done):  # Most steps.
                     _learn(tables, stage, pair, reward, state, stage, False)
                     total += reward
@@ -328,7 +337,7 @@ def _trainer(fixed_actions: int, share: bool) -> Callable[..., None]:
             _pause(episodes, allowed - left, stage, state, total, done)
         random_state[0] = seed
 
-    train.__qualname__ = f"train_{fixed_actions}_{share}"  # A cache file for each.
+    train.__qualname__ = f"train_{fixed_actions}_{certain}_{share}"  # A cache file for each.
     return _kernel(train)
 
 

@@ -13,7 +13,7 @@ from fastelrl.checks import Floats, Indices, Seed
 from fastelrl.composite.task import CompositeTask
 from fastelrl.mdp.counts import check_size
 from fastelrl.mdp.model import MDP
-from fastelrl.mdp.runs import new_random_state
+from fastelrl.mdp.runs import blank_log, new_random_state
 from fastelrl.mdp.worlds import World
 from fastelrl.storage import Saveable
 
@@ -82,18 +82,18 @@ class Agent(Saveable):
         """
         world, referee = self._meet(task)
         random_state = self._random_state.copy() if rng is None else new_random_state(rng)
-        run = world.run(1, max_steps, random_state, referee, start)
+        log = blank_log(1)
+        run = world.run(log, max_steps, random_state, referee, start)
         q = self.q_values
         if not world.available.all():
             q = np.where(world.available, np.maximum(q, -(checks.MAX_MAGNITUDE**2)), -np.inf)
         legs = []
         while not run.finished:
             legs.append(run.walk(Guide(q, True), min(int(max_steps), _STEPS_AT_ONCE)))
-        ending = run.log[0]
         return Rollout(
             np.concatenate([legs[0].state[:1], *(leg.next_state for leg in legs)], dtype=np.int64),
             np.concatenate([leg.action for leg in legs], dtype=np.int64),
-            bool(ending["stage"] == referee.n_stages if referee else ending["terminated"]),
+            bool(log.stages[0] == referee.n_stages if referee else log.terminated[0]),
         )
 
     def _meet(self, task: Any) -> tuple[World, CompositeTask | None]:

@@ -24,7 +24,7 @@ from fastelrl.composite.agent import Agent, restore_random_state, world_side, wo
 from fastelrl.composite.schedules import Decay, Schedule
 from fastelrl.composite.task import CompositeTask
 from fastelrl.mdp.history import History
-from fastelrl.mdp.runs import steps_per_call
+from fastelrl.mdp.runs import blank_log, blocks, steps_per_call
 from fastelrl.storage import PathLike, State
 
 _EPISODES_AT_ONCE = 2**14
@@ -138,22 +138,18 @@ class EQLearner(Agent):
                 ending: the value of the last state still counts.
         """
         world, referee = self._meet(task)
-        episodes = checks.whole_number("episodes", episodes, 0, 2**62)
-        checks.require_memory(18 * episodes, f"the history of {episodes:,} episodes")
-        logs = []
-        for first in range(0, max(episodes, 1), _EPISODES_AT_ONCE):
-            count = min(episodes - first, _EPISODES_AT_ONCE)
-            run = world.run(count, max_steps, self._random_state, referee)
+        log = blank_log(episodes)
+        for number, block in enumerate(blocks(log, _EPISODES_AT_ONCE)):
+            run, count = world.run(block, max_steps, self._random_state, referee), len(block.steps)
             alpha = schedules.rates("alpha", self._alpha, self._episodes, count)
             epsilon = schedules.rates("epsilon", self._epsilon, self._episodes, count)
-            if first == 0:
+            if number == 0:
                 self._mask(world.available)
             try:
                 run.train(Learning(self._q, alpha, epsilon, self._gamma), self._shares)
             finally:
                 self._count_episodes(run.episode)
-            logs.append(run.log)
-        return History.of_logs(logs, referee.n_stages if referee else None)
+        return History.of_log(log, referee.n_stages if referee else None)
 
     def act(self, stage: int, state: int, *, greedy: bool = False) -> int:
         """An epsilon-greedy action, or a greedy one. Ties are broken at random."""

@@ -18,7 +18,7 @@ from fastelrl.lifelong.learner import Learner
 from fastelrl.mdp.history import History
 from fastelrl.mdp.model import require_an_action
 from fastelrl.mdp.outcomes import Outcomes
-from fastelrl.mdp.runs import Run, steps_per_call
+from fastelrl.mdp.runs import Run, blank_log, blocks, steps_per_call
 from fastelrl.mdp.transitions import Transitions
 from fastelrl.storage import State
 from fastelrl.tasks import Task, check_task
@@ -129,17 +129,13 @@ class ModelBasedEQLearner(Agent):
         """Explores and plans for whole episodes. Further calls carry on as if they were one."""
         checks.instance_of("task", task, CompositeTask)
         world, _ = self._meet(task)
-        episodes = checks.whole_number("episodes", episodes, 0, 2**62)
-        checks.require_memory(48 * episodes, f"the history of {episodes:,} episodes")
-        logs = [world.run(0, max_steps, self._random_state, task).log]
-        self._adopt(task)
+        log = blank_log(episodes)
         # A learner's fit may depend on how rows are batched, so its batches end with the episode.
-        size = episodes if self._learner is None else 1
-        for _ in range(0, episodes, max(size, 1)):
-            run = world.run(size, max_steps, self._random_state, task)
+        for block in blocks(log, len(log.steps) if self._learner is None else 1):
+            run = world.run(block, max_steps, self._random_state, task)
+            self._adopt(task)
             self._explore(run)
-            logs.append(run.log)
-        return History.of_logs(logs, task.n_stages)
+        return History.of_log(log, task.n_stages)
 
     def act(self, stage: int, state: int, *, greedy: bool = False) -> int:
         """The action that exploring calls for, or the best one in the model."""

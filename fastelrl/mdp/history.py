@@ -1,12 +1,12 @@
 """How each episode of a run went."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastelrl._kernels.layouts import Log
 from fastelrl.checks import Flags, Floats
 
 
@@ -27,13 +27,10 @@ class History:
     solved: Flags | None = None
 
     @classmethod
-    def of_logs(cls, logs: Sequence[NDArray], n_stages: int | None) -> Self:
-        """Internal. From the kernels' records, in one or more blocks."""
-        steps, returns, terminated, stage = (
-            np.concatenate([log[field] for log in logs])
-            for field in ("steps", "total", "terminated", "stage")
-        )
-        return cls(steps, returns, terminated, None if n_stages is None else stage == n_stages)
+    def of_log(cls, log: Log, n_stages: int | None = None) -> Self:
+        """Internal. From the kernels' record."""
+        solved = None if n_stages is None else log.stages == n_stages
+        return cls(log.steps, log.returns, log.terminated, solved)
 
     def __len__(self) -> int:
         return len(self.steps)

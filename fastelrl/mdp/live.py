@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fastelrl._kernels.layouts import VERDICT, Guide, Learning, Rows
+from fastelrl._kernels.layouts import VERDICT, Guide, Learning, Log, Rows
 from fastelrl.mdp.gym import Environment
 from fastelrl.mdp.runs import Referee, Run
 
@@ -19,19 +19,19 @@ _NO_VERDICTS = np.zeros(1, VERDICT)
 
 
 class LiveRun(Run):
-    """Counted episodes are each seeded afresh, so a run may be split, or saved and carried on."""
+    """Logged episodes are each seeded afresh, so a run may be split, or saved and carried on."""
 
     def __init__(
         self,
         environment: Environment,
-        episodes: int | None,
+        log: Log | None,
         max_steps: int,
         random_state: NDArray,
         referee: Referee | None = None,
     ) -> None:
-        super().__init__(episodes, max_steps, random_state)
+        super().__init__(log, max_steps, random_state)
         self._environment, self._referee = environment, referee
-        self._seeds_each_episode = episodes is not None
+        self._seeds_each_episode = log is not None
 
     def follow(self, choose: Chooser, rows: Rows, rests: Callable[[], bool] = bool) -> int:
         """Fills rows with the steps that `choose` asks for, and returns how many."""
@@ -93,6 +93,7 @@ class LiveRun(Run):
         environment, referee, episodes = self._environment, self._referee, self._episodes
         counts_world, verdicts = referee is None or referee.world_rewards, _NO_VERDICTS
         episode, step, stage, state, total = episodes.cursor.item()
+        log = episodes.log
         try:
             while episode < episodes.count:
                 if step == 0:
@@ -111,8 +112,9 @@ class LiveRun(Run):
                 stage, paid, done = verdicts.item(stage)
                 state, step, total = after, step + 1, total + (reward * counts_world + paid)
                 if ends or done or truncated or step == episodes.max_steps:
-                    if len(self.log):
-                        self.log[episode] = step, total, stage, ends or done
+                    if len(log.steps):
+                        log.steps[episode], log.returns[episode] = step, total
+                        log.terminated[episode], log.stages[episode] = ends or done, stage
                     episode, step = episode + 1, 0
                 yield taken
         finally:

@@ -1,6 +1,7 @@
 """Runs of episodes, which can stop after any step and carry on."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Protocol
 from weakref import WeakKeyDictionary
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from fastelrl import checks
 from fastelrl._kernels import layouts
-from fastelrl._kernels.layouts import Episodes, Guide, Learning, Rows, Rules, Table
+from fastelrl._kernels.layouts import Episodes, Guide, Learning, Log, Rows, Rules, Table
 from fastelrl.checks import Seed
 from fastelrl.mdp.outcomes import ELSEWHERE
 from fastelrl.mdp.transitions import Transitions
@@ -17,7 +18,7 @@ from fastelrl.mdp.transitions import Transitions
 if TYPE_CHECKING:
     from fastelrl.mdp.model import MDP
 
-_tables: "WeakKeyDictionary[MDP, tuple[Table, Rules]]" = WeakKeyDictionary()
+_tables: "WeakKeyDictionary[MDP, tuple[Table, Rules, int | None]]" = WeakKeyDictionary()
 
 
 class Referee(Protocol):
@@ -43,6 +44,21 @@ def steps_per_call(values_per_step: int) -> int:
     return 2**20 // values_per_step + 1
 
 
+def blank_log(episodes: int) -> Log:
+    episodes = checks.whole_number("episodes", episodes, 0, 2**62)
+    checks.require_memory(22 * episodes, f"the history of {episodes:,} episodes")
+    return Log(*[np.empty(episodes, kind) for kind in (np.int64, float, bool, np.int32)])
+
+
+def blocks(log: Log, size: int) -> Iterator[Log]:
+    """Views of `size` episodes at a time; at least one, even if it is empty."""
+    if len(log.steps) <= size:
+        yield log
+    else:
+        for first in range(0, len(log.steps), size):
+            yield Log(*(column[first : first + size] for column in log))
+
+
 def blank_rows(n_steps: int) -> Rows:
     checks.require_memory(21 * n_steps, f"{n_steps:,} steps")
     return Rows(*(np.empty(n_steps, kind) for kind in (np.int32, np.int32, float, np.int32, bool)))
@@ -52,17 +68,16 @@ class Run(ABC):
     """Episodes in one world. With no referee there is one stage, and the world's rewards count."""
 
     def __init__(
-        self, episodes: int | None, max_steps: int, random_state: NDArray, start: int | None = None
+        self, log: Log | None, max_steps: int, random_state: NDArray, start: int | None = None
     ) -> None:
-        checks.require_memory(48 * (episodes or 0), f"the history of {episodes or 0:,} episodes")
-        self.log = np.zeros(episodes or 0, layouts.EPISODE)
+        """It has an episode for each entry of `log`, which it fills; with None, it has no end."""
         self._random_state = random_state
         self._episodes = Episodes(
-            2**62 if episodes is None else episodes,
+            2**62 if log is None else len(log.steps),
             max_steps,
             -1 if start is None else start,
             np.zeros(1, layouts.CURSOR),
-            self.log,
+            log or blank_log(0),
         )
 
     @property
@@ -102,16 +117,16 @@ class TableRun(Run):
     def __init__(
         self,
         mdp: "MDP",
-        episodes: int | None,
+        log: Log | None,
         max_steps: int,
         random_state: NDArray,
         referee: Referee | None = None,
         start: int | None = None,
     ) -> None:
-        super().__init__(episodes, max_steps, random_state, start)
         if mdp not in _tables:
             _tables[mdp] = _tabulate(mdp)
-        table, no_rules = _tables[mdp]
+        table, no_rules, only_start = _tables[mdp]
+        super().__init__(log, max_steps, random_state, only_start if start is None else start)
         rules = no_rules if referee is None else referee.rules()
         self._setting = (table, rules, self._episodes, random_state)
 
@@ -124,28 +139,28 @@ class TableRun(Run):
         from fastelrl._kernels import stepping
 
         n_tables, _, n_actions = learning.q.shape
-        kernel = stepping.trainer(n_actions, share)
+        kernel = stepping.trainer(n_actions, self._setting[0].certain, share)
         n_steps = steps_per_call(n_actions * (n_tables if share else 1))
         while not self.finished:
             kernel(*self._setting, learning, n_steps)
 
 
-def _tabulate(mdp: "MDP") -> tuple[Table, Rules]:
-    """The sampler's table, and the rules of having no task."""
+def _tabulate(mdp: "MDP") -> tuple[Table, Rules, int | None]:
+    """The sampler's table, the rules of having no task, and the start if there is only one."""
     from fastelrl._kernels import stepping
 
     outcomes, first_states = mdp.outcomes, np.flatnonzero(mdp.initial)
     n_outcomes = len(outcomes.probability)
     slots = np.zeros(n_outcomes + len(first_states), layouts.SLOT)
-    slots["next_state"] = np.concatenate([outcomes.next_state, first_states], dtype=np.int32)
-    slots["reward"][:n_outcomes], slots["ends"][:n_outcomes] = outcomes.reward, outcomes.ends
+    arrivals = np.where(outcomes.ends, ~outcomes.next_state, outcomes.next_state)
+    unlisted = outcomes.next_state == ELSEWHERE
+    arrivals[unlisted] = layouts.UNLISTED
+    slots["arrival"][:n_outcomes], slots["arrival"][n_outcomes:] = arrivals, first_states
     starts = np.append(outcomes.starts, np.int32(len(slots)))
     chances = np.concatenate([outcomes.probability, mdp.initial[first_states]])
     stepping.fill_aliases(starts, chances, slots, np.empty(np.diff(starts).max(), np.int32))
-    certain = (
-        n_outcomes == mdp.n_states * mdp.n_actions
-        and not mdp.reward_noise
-        and ELSEWHERE not in outcomes.next_state
-    )
+    certain = n_outcomes == mdp.rewards.size and not mdp.reward_noise and not unlisted.any()
+    rewards = checks.frozen(outcomes.reward.view())
+    table = Table(starts, slots, rewards, mdp.n_states, certain, float(mdp.reward_noise))
     no_rules = Rules(np.zeros(n_outcomes, np.int32), np.zeros((1, 1), layouts.VERDICT), True)
-    return Table(starts, slots, mdp.n_states, certain, float(mdp.reward_noise)), no_rules
+    return table, no_rules, int(first_states[0]) if len(first_states) == 1 else None

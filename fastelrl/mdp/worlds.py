@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastelrl import checks
+from fastelrl._kernels.layouts import Log
 from fastelrl.checks import Flags
 from fastelrl.mdp import gym
 from fastelrl.mdp.live import LiveRun
@@ -46,19 +47,19 @@ class World:
 
     def run(
         self,
-        episodes: int | None,
+        log: Log | None,
         max_steps: int,
         random_state: np.ndarray,
         referee: Referee | None = None,
         start: int | None = None,
     ) -> Run:
-        """A run of `episodes`, or of as many as it is walked for, unlogged, if that is None."""
+        """A run that fills `log`; with None, it goes on for as long as it is walked."""
         max_steps = checks.whole_number("max_steps", max_steps, maximum=2**62)
         max_steps = min(max_steps, self.step_limit or max_steps)
         if isinstance(self.source, MDP):
             if start is not None:
                 start = checks.whole_number("start", start, 0, self.source.n_states - 1)
-            return TableRun(self.source, episodes, max_steps, random_state, referee, start)
+            return TableRun(self.source, log, max_steps, random_state, referee, start)
         if start is not None:
             raise ValueError("start cannot be chosen in a live environment, which resets itself")
-        return LiveRun(self.source, episodes, max_steps, random_state, referee)
+        return LiveRun(self.source, log, max_steps, random_state, referee)
