@@ -14,6 +14,8 @@ from tests.lifelong.logs import assert_same_model, labelled, random_log
 LEARNERS = {
     "independent": fe.IndependentMLE,
     "pooled": fe.PooledMLE,
+    "empirical": fe.EmpiricalBayes,
+    "bayesian": fe.BayesianMBELRL,
     "mbelrl": partial(fe.MBELRL, transition_rank=3, reward_rank=3),
 }
 

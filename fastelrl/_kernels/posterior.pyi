@@ -1,0 +1,22 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+class Side:
+    def __init__(
+        self,
+        loadings: NDArray,
+        covariance: NDArray,
+        metric: NDArray,
+        dof: NDArray,
+        noise: NDArray,
+        variety: NDArray,
+        departure: NDArray,
+    ) -> None: ...
+
+class Reader:
+    def __init__(self, panel: Any, moves: Side, pays: Side, table: Any) -> None: ...
+    def code(self, cells: NDArray) -> NDArray: ...
+    def posterior(
+        self, pooled: NDArray, cells: NDArray, z: NDArray, slot_offset: NDArray, n_pairs: int
+    ) -> tuple[NDArray, NDArray, NDArray, NDArray, NDArray]: ...

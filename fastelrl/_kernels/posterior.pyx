@@ -1,0 +1,311 @@
+"""One task's posterior, from a fitted basis, the pooled cells as they are now, and its own cells."""
+
+import numpy as np
+
+cimport numpy as cnp
+from libc.math cimport exp, fabs, log
+
+from fastelrl._kernels.cells cimport Cell, cells_of, end_of_pair
+from fastelrl._kernels.factors cimport solve_code
+from fastelrl._kernels.kinship cimport add_outer, listen, log_rising, quadratic, weight_of
+from fastelrl._kernels.vectors cimport axpy, dot
+
+cnp.import_array()
+
+# No outcome is predicted at less than this share of its pooled frequency.
+cdef double LEAST_SHARE = 0.05
+# The share of a task's pairs that follow no other task, and the prior chance of each such share.
+cdef double[3] ODD_SHARE = [0.002, 0.1, 0.6]
+cdef double[3] ODD_PRIOR = [0.97, 0.02, 0.01]
+
+
+# What is believed of one pair, as variances: of a row about the task's truth, of that truth about
+# the shared prediction, and of the prediction itself.
+cdef struct Belief:
+    double noise
+    double departure
+    double doubt
+
+
+# One pair that the task has visited: its own cells, and where the pair's pooled cells start.
+cdef struct Visit:
+    Py_ssize_t start, end, pooled
+    double rows
+    double gap      # its mean reward less the prediction
+    double odds[2]  # the Bayes factors for its transitions and its rewards being odd
+
+
+cdef class Side:
+    """The transitions' or the rewards' share of a basis. Variances end with those of a new pair."""
+
+    cdef const double[:, ::1] loadings
+    cdef const double[:, :, ::1] covariance
+    cdef const double[::1] metric, dof, noise, variety, departure
+
+    def __init__(self, loadings, covariance, metric, dof, noise, variety, departure):
+        self.loadings, self.covariance, self.metric, self.dof = loadings, covariance, metric, dof
+        self.noise, self.variety, self.departure = noise, variety, departure
+
+    cdef double inform(
+        self, Py_ssize_t block, Py_ssize_t first, Py_ssize_t end, double rows, double* precision
+    ) noexcept nogil:
+        """precision += w E[L'L] for the block's slots. Returns w."""
+        cdef Py_ssize_t size = self.loadings.shape[1], j
+        cdef double w = weight_of(rows, self.departure[block], self.noise[block])
+        axpy(w * self.dof[block], &self.covariance[block, 0, 0], precision, size * size)
+        for j in range(first, end):
+            add_outer(w * self.metric[j], &self.loadings[j, 0], precision, size)
+        return w
+
+    cdef Belief belief(self, Py_ssize_t block, const double* z) noexcept nogil:
+        cdef double doubt = quadratic(&self.covariance[block, 0, 0], z, self.loadings.shape[1])
+        return Belief(self.noise[block], self.departure[block], max(doubt, 0.0))
+
+
+cdef class Reader:
+    """Block b is `pair[b]`, and has the slots from `slot_start[b]` on. Rewards are standardised."""
+
+    cdef Side moves, pays
+    cdef const Py_ssize_t[::1] pair, slot_start, outcome
+    cdef const double[::1] count, offset, rows, pooled_level
+    cdef double origin, unit, centre, centre_doubt, jump
+    cdef Py_ssize_t n_blocks, size
+
+    def __init__(self, panel, Side moves, Side pays, table):
+        self.moves, self.pays = moves, pays
+        self.pair, self.slot_start, self.outcome = panel.pair, panel.slot_start, panel.outcome
+        self.count, self.rows = panel.slot_rows, panel.block_rows
+        self.offset, self.pooled_level = table.offset, table.pooled_level
+        self.origin, self.unit, self.jump = table.origin, table.unit, table.jump
+        self.centre, self.centre_doubt = table.centre, table.centre_doubt
+        self.n_blocks, self.size = len(panel.pair), moves.loadings.shape[1]
+
+    cdef inline Py_ssize_t find_block(self, Py_ssize_t pair, Py_ssize_t block) noexcept nogil:
+        while block < self.n_blocks and self.pair[block] < pair:
+            block += 1
+        return block
+
+    def code(self, cnp.ndarray cells):
+        """A matrix with E[z] as its first row, and the code's covariance as its lower block."""
+        cdef double[:, ::1] result = np.zeros((self.size, self.size))
+        cdef double* precision = &result[0, 0]
+        cdef const Cell* cell = cells_of(cells)
+        cdef Py_ssize_t n = len(cells), start, end = 0, block = 0, i, j, last, work = 0
+        cdef double rows, level, w
+        while end < n and self.size > 1:
+            start, end = end, end_of_pair(cell, end, n)
+            block = self.find_block(cell[start].pair, block)
+            if block == self.n_blocks or self.pair[block] != cell[start].pair:
+                continue
+            j, last = self.slot_start[block], self.slot_start[block + 1]
+            rows, level, w = 0, 0, 0
+            for i in range(start, end):
+                rows += cell[i].count
+            if self.moves.dof[block]:
+                w = self.moves.inform(block, j, last, rows, precision)
+            for i in range(start, end):
+                level += cell[i].count / rows * (cell[i].mean - self.origin) / self.unit
+                while j < last and self.outcome[j] < cell[i].outcome:
+                    j += 1
+                if j < last and self.outcome[j] == cell[i].outcome:
+                    level -= cell[i].count / rows * self.offset[j]
+                    axpy(
+                        -w * self.moves.metric[j] * cell[i].count / rows,
+                        &self.moves.loadings[j, 0], precision, self.size,
+                    )
+            if self.pays.dof[block]:
+                w = self.pays.inform(block, block, block + 1, rows, precision)
+                axpy(-w * level, &self.pays.loadings[block, 0], precision, self.size)
+            listen(&work, (last - self.slot_start[block] + 4) * self.size * self.size)
+        solve_code(precision, self.size)
+        return result.base
+
+    def posterior(
+        self, cnp.ndarray pooled, cnp.ndarray cells, const double[::1] z,
+        const double[::1] slot_offset, Py_ssize_t n_pairs,
+    ):
+        """The posterior of the task that has `cells`, given z and each slot's reward offset.
+
+        Returns each pooled cell's chance and reward offset, and each pair's reward level, the
+        variance of that level, and the strength of the Dirichlet about those chances.
+        """
+        cdef Py_ssize_t n = len(pooled), n_own = len(cells), pair, i, work = 0
+        cdef double[:, ::1] by_cell = np.zeros((2, n + 1)), by_pair = np.zeros((3, n_pairs))
+        cdef double[::1] room = np.empty(6 * n_pairs + 7 * n_own + 1)
+        cdef Belief* moves = <Belief*>&room[0]
+        cdef Belief* pays = moves + n_pairs
+        cdef Visit* visits = <Visit*>(pays + n_pairs)
+        cdef const Cell* pool = cells_of(pooled)
+        cdef const Cell* own = cells_of(cells)
+        cdef double* chance = &by_cell[0, 0]
+        cdef double* offset = &by_cell[1, 0]
+        cdef double* level = &by_pair[0, 0]
+        cdef Py_ssize_t start, end = 0, own_end = 0, block = 0, n_visits = 0
+        cdef double[2][3] odd
+        with nogil:
+            for pair in range(n_pairs):
+                level[pair], pays[pair], moves[pair] = self.centre, Belief(1, 1, 0), Belief(1, 1, 0)
+            while end < n:
+                start, end = end, end_of_pair(pool, end, n)
+                pair = pool[start].pair
+                block = self.find_block(pair, block)
+                level[pair] = self.predict(
+                    block, pool + start, end - start, &z[0], &slot_offset[0], chance + start,
+                    offset + start, &moves[pair], &pays[pair],
+                )
+                if own_end < n_own and own[own_end].pair == pair:
+                    visits[n_visits].start, visits[n_visits].pooled = own_end, start
+                    visits[n_visits].end = own_end = end_of_pair(own, own_end, n_own)
+                    self.compare(
+                        &visits[n_visits], own, pool + start, end - start, chance + start,
+                        offset + start, level[pair], &moves[pair], &pays[pair],
+                    )
+                    n_visits += 1
+                listen(&work, (end - start + 2 * self.size + 100) * self.size)
+            for i in range(2):
+                _learn_oddness(visits, n_visits, i, odd[i])
+            for i in range(n_visits):
+                pair = own[visits[i].start].pair
+                _adapt_chances(&visits[i], own, pool, n, chance, &moves[pair], odd[0])
+                level[pair] += _adapt_level(&visits[i], &pays[pair], odd[1])
+                listen(&work, 200)
+            for i in range(n):
+                offset[i] *= self.unit
+            for pair in range(n_pairs):
+                level[pair] = self.origin + self.unit * level[pair]
+                by_pair[1, pair] = (pays[pair].departure + pays[pair].doubt) * self.unit * self.unit
+                by_pair[2, pair] = moves[pair].noise / (moves[pair].departure + moves[pair].doubt)
+        return by_cell.base[0, :n], by_cell.base[1, :n], *by_pair.base
+
+    cdef double predict(
+        self, Py_ssize_t block, const Cell* pool, Py_ssize_t n, const double* z,
+        const double* slot_offset, double* chance, double* offset, Belief* moves, Belief* pays,
+    ) noexcept nogil:
+        """What the other tasks say of one pair; returns its reward level.
+
+        The basis predicts L z. Rows that came after it was fitted count as one more task.
+        """
+        cdef bint known = block < self.n_blocks and self.pair[block] == pool.pair
+        cdef Py_ssize_t i, j, first = 0, last = 0
+        cdef double total = 0, late = 0, late_level = 0, level = self.centre, share, gap, scatter
+        if known:
+            first, last = self.slot_start[block], self.slot_start[block + 1]
+            moves[0], pays[0] = self.moves.belief(block, z), self.pays.belief(block, z)
+            level = dot(&self.pays.loadings[block, 0], z, self.size)
+            late, late_level = -self.rows[block], -self.rows[block] * self.pooled_level[block]
+        else:
+            block = self.n_blocks
+            moves[0] = Belief(self.moves.noise[block], self.moves.variety[block], 0)
+            pays[0] = Belief(self.pays.noise[block], self.pays.variety[block], self.centre_doubt)
+        j = first
+        for i in range(n):
+            if j < last and self.outcome[j] == pool[i].outcome:
+                share = LEAST_SHARE * self.count[j] / self.rows[block]
+                chance[i] = max(dot(&self.moves.loadings[j, 0], z, self.size), share)
+                offset[i] = slot_offset[j]
+                total += chance[i]
+                j += 1
+            late += pool[i].count
+            late_level += pool[i].count * ((pool[i].mean - self.origin) / self.unit - offset[i])
+        if known:
+            for i in range(n):
+                chance[i] /= total
+        if late <= 0:
+            return level
+
+        scatter = self.moves.variety[block] + moves.noise / late
+        share = 1
+        if known:
+            share = 1 / (1 + scatter / self.moves.covariance[block, 0, 0])
+        moves.doubt = (1 - share) * (1 - share) * moves.doubt + share * share * scatter
+        j = first
+        for i in range(n):
+            total = pool[i].count
+            if j < last and self.outcome[j] == pool[i].outcome:
+                total -= self.count[j]
+                j += 1
+            chance[i] += share * (max(total, 0.0) / late - chance[i])
+
+        gap, scatter = late_level / late - level, self.pays.variety[block] + pays.noise / late
+        total = self.pays.covariance[block, 0, 0] if known else pays.doubt
+        total = max(total, gap * gap - 9 * (scatter + self.jump * fabs(gap) / late))
+        share = total / (total + scatter)
+        pays.doubt = (1 - share) * (1 - share) * pays.doubt + share * share * scatter
+        return level + share * gap
+
+    cdef void compare(
+        self, Visit* visit, const Cell* own, const Cell* pool, Py_ssize_t n, const double* chance,
+        const double* offset, double level, const Belief* moves, const Belief* pays,
+    ) noexcept nogil:
+        """Weighs the task's rows at one pair under the prediction, against a vague alternative."""
+        cdef double strength = moves.noise / (moves.departure + moves.doubt)
+        cdef double rows = 0, total = 0, odds = 0, usual, vague, gap
+        cdef Py_ssize_t i, j = 0
+        for i in range(visit.start, visit.end):
+            while j < n - 1 and pool[j].outcome < own[i].outcome:
+                j += 1
+            rows += own[i].count
+            total += own[i].count * ((own[i].mean - self.origin) / self.unit - offset[j])
+            odds += log_rising((chance[j] + 1.0 / (n + 1)) / 2, own[i].count)
+            odds -= log_rising(strength * chance[j] + 1e-300, own[i].count)
+        odds += log_rising(strength, rows) - log_rising(1, rows)
+        visit.rows, visit.odds[0] = rows, exp(min(odds, 50.0))
+        visit.gap = gap = total / rows - level
+        # Bernstein's term keeps one rare, large reward from passing for a difference.
+        usual = pays.departure + pays.doubt + (pays.noise + self.jump * fabs(gap)) / rows
+        vague = usual + max(gap * gap, 1.0)
+        visit.odds[1] = exp(min(log(usual / vague) + gap * gap * (1 / usual - 1 / vague), 100.0) / 2)
+
+
+cdef void _learn_oddness(
+    const Visit* visits, Py_ssize_t n, Py_ssize_t side, double* posterior
+) noexcept nogil:
+    """The posterior chance of each ODD_SHARE."""
+    cdef Py_ssize_t i, g
+    cdef double total
+    for g in range(3):
+        posterior[g] = ODD_PRIOR[g]
+    for i in range(n):
+        total = 0
+        for g in range(3):
+            posterior[g] *= 1 + ODD_SHARE[g] * (visits[i].odds[side] - 1)
+            total += posterior[g]
+        for g in range(3):
+            posterior[g] = posterior[g] / total + 1e-200
+
+
+cdef inline double _chance_odd(double odds, const double* posterior) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t g
+    for g in range(3):
+        total += posterior[g] * ODD_SHARE[g] * odds / (1 + ODD_SHARE[g] * (odds - 1))
+    return total
+
+
+cdef inline double _trust(Belief* belief, double rows, double vague, double odd) noexcept nogil:
+    """The weight of the task's own mean against the prediction. Leaves the variances that remain."""
+    cdef double error = belief.noise / rows
+    cdef double trust = belief.departure / (belief.departure + error)
+    trust += odd * max(vague / (vague + error) - trust, 0.0)
+    belief.departure = trust * error
+    belief.doubt *= (1 - trust) * (1 - trust)
+    return trust
+
+
+cdef void _adapt_chances(
+    const Visit* visit, const Cell* own, const Cell* pool, Py_ssize_t n, double* chance,
+    Belief* belief, const double* oddness,
+) noexcept nogil:
+    cdef double odd = _chance_odd(visit.odds[0], oddness)
+    cdef double trust = _trust(belief, visit.rows, belief.noise, odd)
+    cdef Py_ssize_t i = visit.start, j
+    for j in range(visit.pooled, end_of_pair(pool, visit.pooled, n)):
+        chance[j] *= 1 - trust
+        if i < visit.end and own[i].outcome == pool[j].outcome:
+            chance[j] += trust * own[i].count / visit.rows
+            i += 1
+
+
+cdef double _adapt_level(const Visit* visit, Belief* belief, const double* oddness) noexcept nogil:
+    cdef double odd = _chance_odd(visit.odds[1], oddness)
+    return visit.gap * _trust(belief, visit.rows, max(visit.gap * visit.gap, 1.0), odd)

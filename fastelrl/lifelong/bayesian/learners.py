@@ -1,0 +1,208 @@
+"""Bayesian MB-ELRL, and the same model without factors."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from fastelrl import checks
+from fastelrl.atomic import Step
+from fastelrl.checks import Floats, Seed
+from fastelrl.lifelong.bayesian.assessment import Assessment, assess, logged_behaviour
+from fastelrl.lifelong.bayesian.checkpoint import Checkpoint, Progress
+from fastelrl.lifelong.bayesian.posterior import Posterior
+from fastelrl.lifelong.estimate import Estimate
+from fastelrl.lifelong.learner import Learner
+from fastelrl.lifelong.ledger import NO_CELLS
+from fastelrl.lifelong.mbelrl import Codes
+from fastelrl.mdp.counts import ENDING, Cells, check_cells
+from fastelrl.mdp.model import MDP
+from fastelrl.mdp.policies import action_probabilities
+from fastelrl.storage import State
+from fastelrl.tasks import Task
+
+MAX_RANK = 64
+
+
+class _Hierarchical(Learner):
+    """Takes what the tasks share as the prior of each one."""
+
+    _max_rank = 0
+
+    def __init__(
+        self,
+        n_states: int,
+        n_actions: int,
+        *,
+        gamma: float = 0.95,
+        initial: ArrayLike | None = None,
+        available: ArrayLike | None = None,
+        untried: str = "avoid",
+    ) -> None:
+        super().__init__(
+            n_states, n_actions, gamma=gamma, initial=initial, available=available, untried=untried
+        )
+        self._progress = Progress()
+        self._checkpoint = self._mark({}, self._progress)
+
+    def _mark(self, cells: dict[Task, Cells], progress: Progress) -> Checkpoint:
+        return Checkpoint(cells, progress, self.n_states, self.n_actions, self._max_rank)
+
+    def _prepare(self, task: Task, cells: Cells, replace: bool = True) -> list[Step]:
+        ledger, checkpoint = self._ledger, self._checkpoint
+        old = ledger.cells.get(task, NO_CELLS)
+        progress = self._progress.after(old, cells, ledger.slots.n_slots)
+        if (
+            progress.outgrows(checkpoint.progress)
+            or (replace and checkpoint.has_rows_of(task))
+            or checkpoint.n_actions != ledger.n_actions
+        ):
+            checkpoint = self._mark({**ledger.cells, task: cells}, progress)
+        return [partial(vars(self).update, _progress=progress, _checkpoint=checkpoint)]
+
+    def _finish_fit(self) -> None:
+        self._checkpoint = self._mark(dict(self._ledger.cells), self._progress)
+
+    def _posterior(self, task: Task | None) -> Posterior:
+        cells = NO_CELLS if task is None else self._ledger.cells[task]
+        return Posterior(self._checkpoint.basis, self._ledger, self._ledger.pooled(), cells)
+
+    def _estimate(self, task: Task | None) -> Estimate:
+        return self._posterior(task).mean(self._ledger.episodic)
+
+    def _estimate_for_scoring(self, task: Task | None, cells: Cells) -> Estimate:
+        episodic = self._ledger.episodic or bool((cells["outcome"] == ENDING).any())
+        return self._posterior(task).mean(episodic)
+
+    def _learned_state(self) -> State:
+        """The checkpoint's counts, from which its basis follows."""
+        now, then = self._ledger.cells, self._checkpoint.cells
+        changed = [task for task, cells in then.items() if cells is not now[task]]
+        return {
+            "progress": self._progress,
+            "progress_then": self._checkpoint.progress,
+            "n_tasks_then": len(then),
+            "changed": changed,
+            "lengths": np.array([len(then[task]) for task in changed], np.int64),
+            "cells": np.concatenate([NO_CELLS, *(then[task] for task in changed)]),
+        }
+
+    def _restore_learned(self, state: State) -> None:
+        now = self._ledger.cells
+        then = {task: now[task] for task in self.tasks[: state["n_tasks_then"]]}
+        parts = np.split(state["cells"], np.cumsum(state["lengths"]))[:-1]
+        for task, cells in zip(state["changed"], parts, strict=True):
+            then[task] = check_cells(cells, self.n_states, self.n_actions)
+        self._progress = Progress(*state["progress"])
+        self._checkpoint = self._mark(then, Progress(*state["progress_then"]))
+
+
+class EmpiricalBayes(_Hierarchical):
+    """Shrinks each task towards the tasks' mean, as far as the data show them to be alike.
+
+    It is `BayesianMBELRL` with no factors: noise and variety are learned for each pair, and rewards
+    may depend on the next state. See `Learner` for the arguments and methods.
+    """
+
+
+class BayesianMBELRL(_Hierarchical):
+    """MB-ELRL with nothing to tune: it learns its rank, the noise, and how much to share.
+
+    A task is the tasks' mean, plus a shared basis times the task's code, plus a departure of its
+    own. So a model tends to the task's own frequencies and mean rewards as its rows grow.
+
+    Args:
+        max_rank: The most factors to use, from 0 to 64. Transitions and rewards share them.
+
+    See `Learner` for the other arguments and methods.
+    """
+
+    def __init__(self, n_states: int, n_actions: int, *, max_rank: int = 8, **options: Any) -> None:
+        self._max_rank = checks.whole_number("max_rank", max_rank, 0, MAX_RANK)
+        super().__init__(n_states, n_actions, **options)
+
+    @property
+    def rank(self) -> int:
+        """The number of factors that the data support."""
+        return len(self.codes(None).transition) - 1
+
+    @property
+    def transition_basis(self) -> Floats:
+        """(S*A*O, 1 + rank): the mean chance of each outcome, then each factor's effect on it.
+
+        A pair's O outcomes are the states and, in episodic data, ending.
+        """
+        with self._lock:
+            basis, ledger = self._checkpoint.basis, self._ledger
+            shape = ledger.n_pairs, ledger.n_outcomes, 1 + self.rank
+            checks.require_memory(8.0 * np.prod(shape, dtype=float), "transition_basis")
+            columns = np.zeros(shape)
+            if basis is not None:
+                columns[basis.pair.repeat(basis.n_slots), basis.outcome] = basis.transition_loadings
+            return columns.reshape(-1, shape[2])
+
+    @property
+    def reward_basis(self) -> Floats:
+        """(S*A, 1 + rank): each pair's mean reward, then each factor's effect on it.
+
+        What a factor earns by changing the next state is not counted.
+        """
+        with self._lock:
+            basis, columns = self._checkpoint.basis, np.zeros((self._ledger.n_pairs, 1 + self.rank))
+            if basis is not None:
+                columns[basis.pair] = basis.reward_loadings
+            return columns
+
+    def codes(self, task: Task | None) -> Codes:
+        """The task's weights on the columns of either basis: 1, then its code's posterior mean."""
+        with self._lock:
+            z, _ = self._posterior(self._known(task)).code()
+            return Codes(z, z.copy())
+
+    def sample_model(self, task: Task | None, rng: Seed = None) -> MDP:
+        """An `MDP` drawn from the task's posterior; with None, from that of a task not yet seen.
+
+        It offers every available action, tried or not, and can reach states that no task has.
+        """
+        rng = np.random.default_rng(rng)
+        with self._lock:
+            task = self._known(task)
+            return self._build_model(self._posterior(task).draw(rng), task, untried="allow")
+
+    def assess(
+        self,
+        task: Task | None,
+        policy: ArrayLike | None = None,
+        *,
+        baseline: ArrayLike | None = None,
+        rng: Seed = None,
+        n_draws: int = 200,
+    ) -> Assessment:
+        """What a policy is worth in the task, with a 90% interval, and whether it beats a baseline.
+
+        A plan's value in its own model flatters it, so this evaluates it in posterior draws. It
+        allows for too few rows, and not for confounding or for a task that changes over time.
+
+        Args:
+            policy: (S,) actions or (S, A) probabilities; by default `policy(task)`.
+            baseline: Likewise; by default, the frequencies of the actions in the task's rows.
+            n_draws: The number of models drawn.
+        """
+        rng, n_draws = np.random.default_rng(rng), checks.whole_number("n_draws", n_draws, 20)
+        self._require_rewards()
+        with self._lock:
+            task = self._known(task)
+            mean = self.model(task, untried="allow")
+            chosen = action_probabilities(mean, self.policy(task) if policy is None else policy)
+            if baseline is None:
+                rival = logged_behaviour(self.visits(task), mean.available)
+            else:
+                try:
+                    rival = action_probabilities(mean, baseline)
+                except ValueError as error:
+                    raise ValueError(f"baseline: {error}") from None
+            return assess((self.sample_model(task, rng) for _ in range(n_draws)), chosen, rival)
+
+    def _settings(self) -> dict[str, Any]:
+        return {"max_rank": self._max_rank}

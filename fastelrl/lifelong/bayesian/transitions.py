@@ -1,0 +1,41 @@
+"""How much tasks differ in their transitions, and how often an outcome is new."""
+
+from functools import partial
+
+import numpy as np
+
+from fastelrl._kernels.panel import dirichlet_evidence
+from fastelrl.lifelong.bayesian.panel import Panel
+from fastelrl.lifelong.bayesian.part import Part
+from fastelrl.lifelong.bayesian.variances import posterior_means
+
+# 1 / (1 + strength), from tasks that are all alike to tasks that each have one sure outcome
+_VARIETIES = 1 / (1 + 2.0 ** np.array([14, 12, 10, *range(9, -3, -1), -4, -7, -10]))
+
+
+def transition_part(panel: Panel) -> Part:
+    """y is a visit's frequencies, under the chi-square metric of the smoothed pooled ones.
+
+    The variety comes from the Dirichlet-multinomial likelihood, since a normal one takes a single
+    rare outcome for a great difference between tasks.
+    """
+    n_slots, n_visits, pooled = panel.n_slots, panel.n_visits, panel.pooled
+    metric = (panel.block_rows + n_slots).repeat(n_slots) / (panel.slot_rows + 1)
+    dof = panel.sum_slots(pooled * (1 - pooled) * metric) * (n_visits > 1)
+    informative = (dof > 0) & (panel.block_rows > n_visits)
+    evidence = partial(dirichlet_evidence, panel, _VARIETIES)
+    variety = posterior_means(evidence, informative, _VARIETIES, sceptical=True)
+    entries = panel.cell_start, panel.slot, panel.frequency
+    return Part(panel, panel.slot_start, *entries, metric, dof, 1 - variety, variety)
+
+
+def novelty(panel: Panel) -> float:
+    """The theta at which a pair's next row, after n, has a new outcome with chance theta/(theta+n).
+
+    It makes the expected number of outcomes, in a Chinese restaurant process, the number seen.
+    """
+    extra, theta = len(panel.outcome) - len(panel.pair), 1.0
+    for _ in range(5):
+        expected = np.log((theta + panel.block_rows - 0.5) / (theta + 0.5)).sum()
+        theta = (extra + 0.5) / (expected + 0.5)
+    return theta
