@@ -1,10 +1,12 @@
 """Seeded repeats of one trial, here or on other processes and machines."""
 
 from collections.abc import Callable
-from operator import index
 from typing import TypeVar
 
 import numpy as np
+
+from fastelrl import checks
+from fastelrl.checks import Seed
 
 Result = TypeVar("Result")
 
@@ -13,7 +15,7 @@ def repeat(
     trial: Callable[[np.random.Generator], Result],
     repeats: int,
     *,
-    rng: int | np.random.Generator | None = None,
+    rng: Seed = None,
     n_jobs: int | None = None,
     progress: str | None = None,
 ) -> list[Result]:
@@ -30,8 +32,7 @@ def repeat(
     from joblib.parallel import get_active_backend
     from tqdm import tqdm
 
-    if index(repeats) < 1:
-        raise ValueError(f"repeats must be at least 1, not {repeats}")
+    repeats = checks.whole_number("repeats", repeats)
     entropy = np.random.default_rng(rng).integers(2**63, size=2)
     generators = np.random.default_rng(entropy).spawn(repeats)
     streams = get_active_backend()[0].supports_return_generator

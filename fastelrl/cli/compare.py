@@ -1,0 +1,58 @@
+"""Show whether sharing helps on a log: every learner's score on held-out rows."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from functools import partial
+from typing import TYPE_CHECKING
+
+import fastelrl as fe
+from fastelrl.cli import learners, logs
+from fastelrl.cli.printing import say
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MEASURES = {"transitions": "mean log-likelihood", "rewards": "minus the mean squared error"}
+
+
+def describe(parser: ArgumentParser) -> None:
+    logs.describe_log(parser)
+    parser.add_argument(
+        "--held-out", type=float, default=0.2, metavar="SHARE", help="of each task; 0.2 by default"
+    )
+    parser.add_argument("--seed", type=int, default=0, help="chooses the held-out rows")
+    learners.describe_ranks(parser, default=3)
+
+
+def run(options: Namespace) -> None:
+    from fastelrl import checks
+    from fastelrl.experiments import held_out_scores
+    from fastelrl.io import write_csv
+
+    share = checks.real_number("--held-out", options.held_out, 0, 1, positive=True)
+    seed = checks.whole_number("--seed", options.seed, 0, 2**63)
+    makers = {name: getattr(fe, name) for name in learners.CLASSES.values()}
+    makers["MBELRL"] = partial(fe.MBELRL, **learners.ranks(options))
+    log = logs.read(fe.read_log, options)
+    table = held_out_scores(makers, log, share=share, rng=seed)
+    if sys.stdout.isatty():
+        print(table.to_string(index=False, float_format="{:.5g}".format))
+    else:
+        write_csv(table, sys.stdout)
+    say(f"Held out {share:.0%} of {logs.summary(log)}. Higher scores are better.")
+    for part, measure in MEASURES.items():
+        if part in table:
+            say(f"{part.capitalize()} ({measure}): {verdict(table, part)}.")
+
+
+def verdict(table: "pd.DataFrame", part: str) -> str:
+    """On the best of the learners that share; the table's first line is the one that does not."""
+    best = table.loc[table[part].iloc[1:].idxmax()]
+    gain, error = best[f"{part}_gain"], best[f"{part}_error"]
+    if not error >= 0:
+        return "it takes two tasks with held-out rows to tell whether sharing helps"
+    finding = "sharing makes no clear difference"
+    if abs(gain) > 2 * error:
+        finding = "sharing helps" if gain > 0 else "sharing does harm"
+    lead = f"{gain:+.3g} (standard error {error:.2g})"
+    return f"{finding}; {best['learner']} scores {lead} against {table['learner'].iloc[0]}"

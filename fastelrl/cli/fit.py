@@ -1,0 +1,103 @@
+"""Learn from a log, which may be larger than memory, and save the learner."""
+
+import os
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import fastelrl as fe
+from fastelrl.cli import learners, logs
+from fastelrl.cli.printing import counted, say
+
+if TYPE_CHECKING:
+    from fastelrl.io import Log
+    from fastelrl.lifelong.learner import Learner
+
+
+def describe(parser: ArgumentParser) -> None:
+    logs.describe_log(parser)
+    parser.add_argument(
+        "--out", type=Path, required=True, metavar="MODEL", help="the file to write"
+    )
+    parser.add_argument("--resume", type=Path, metavar="MODEL", help="add to this saved learner")
+    parser.add_argument(
+        "--replace",
+        action="store_true",
+        help="with --resume: the log's tasks first lose their earlier rows",
+    )
+    parser.add_argument(
+        "--learner",
+        type=learners.class_name,
+        metavar="NAME",
+        help=f"one of {', '.join(learners.CLASSES)}; bayesian by default",
+    )
+    parser.add_argument("--gamma", type=float, metavar="G", help="the discount; 0.95 by default")
+    learners.describe_ranks(parser, default=None)
+
+
+def run(options: Namespace) -> None:
+    from fastelrl.io import count_log
+
+    _check_out(options.out, options.log)
+    if options.resume:
+        learner = _resumed(options)
+        log = logs.read(count_log, options)
+        news = _carry_on(learner, log, options.replace)
+    else:
+        kind, settings = _new_learner(options)
+        kind(1, 1, **settings)  # a bad setting shows now, and not after a long log
+        log = logs.read(count_log, options)
+        learner, news = kind(log.n_states, log.n_actions, **settings), ""
+        learner.fit(log.tasks)
+    learner.save(options.out)
+    say(f"{type(learner).__name__} learned from {logs.summary(log)}{news}. Wrote {options.out}")
+
+
+def _check_out(out: Path, log: Path) -> None:
+    folder = out.resolve().parent
+    if out.is_dir():
+        raise ValueError(f"--out {out} is a folder; name the file to write")
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise ValueError(f"--out {out}: {folder} is not a folder that can be written to")
+    if out.exists() and out.samefile(log):
+        raise ValueError(f"--out {out} is the log itself")
+
+
+def _new_learner(options: Namespace) -> tuple[Any, dict[str, Any]]:
+    name = options.learner or "BayesianMBELRL"
+    settings: dict[str, Any] = learners.ranks(options)
+    if name == "MBELRL" and len(settings) < 2:
+        raise ValueError("--learner mbelrl needs --transition-rank and --reward-rank")
+    if name != "MBELRL" and settings:
+        raise ValueError("--transition-rank and --reward-rank are for --learner mbelrl only")
+    if options.gamma is not None:
+        settings["gamma"] = options.gamma
+    return getattr(fe, name), settings
+
+
+def _resumed(options: Namespace) -> "Learner":
+    learner = learners.load_learner(options.resume)
+    name = type(learner).__name__
+    if options.learner not in (None, name):
+        raise ValueError(f"--learner is {options.learner}, but {options.resume} holds a {name}")
+    for rank, value in learners.ranks(options).items():
+        if learner._settings().get(rank) != value:
+            raise ValueError(f"--resume cannot change the {rank.replace('_', ' ')} of a learner")
+    if options.gamma is not None:
+        learner.gamma = options.gamma
+    return learner
+
+
+def _carry_on(learner: "Learner", log: "Log", replace: bool) -> str:
+    """Adds the log to the learner, and says what was new to it."""
+    from tqdm import tqdm
+
+    def sizes() -> dict[str, int]:
+        return {"task": len(learner.tasks), "state": learner.n_states, "action": learner.n_actions}
+
+    before = sizes()
+    known = {str(task): task for task in learner.tasks}  # 7 from Parquet is "7" from a CSV
+    for task in tqdm(log.tasks, "Learning", unit=" tasks", leave=False, disable=None):
+        learner.partial_fit(known.get(str(task), task), log.tasks[task], replace=replace)
+    growth = (counted(size - before[noun], f"new {noun}") for noun, size in sizes().items())
+    return f", with {', '.join(growth)}"

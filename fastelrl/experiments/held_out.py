@@ -1,0 +1,74 @@
+"""Whether sharing helps on a log: how well each learner predicts rows that it has not seen."""
+
+from math import ceil
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from fastelrl import checks
+from fastelrl.checks import Floats, Seed
+from fastelrl.experiments.curves import Learners, named
+from fastelrl.io import Log
+from fastelrl.mdp import Transitions
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def held_out_scores(
+    learners: Learners,
+    log: Log[Transitions],
+    *,
+    share: float = 0.2,
+    rng: Seed = None,
+    progress: str | None = "Comparing",
+) -> "pd.DataFrame":
+    """Fits each learner to the same rows of `log`, and scores it on a random `share` of each task.
+
+    Each line has `learner` and, for `transitions` and for `rewards` if the log has them, the
+    learner's `score` over all held-out rows, its `_gain` over the first learner, and the `_error`:
+    that gain's standard error across tasks. Higher scores are better.
+    """
+    import pandas as pd
+    from tqdm import tqdm
+
+    makers = named(learners)
+    checks.instance_of("log", log, Log)
+    share = checks.real_number("share", share, 0, 1, positive=True)
+    train, test = _split(log, share, np.random.default_rng(rng))
+    weights = np.array([len(rows) for rows in test.values()]) / sum(map(len, test.values()))
+    parts = ("transitions", "rewards") if log.has_rewards else ("transitions",)
+    lines = []
+    baseline: dict[str, Floats] = {}
+    for name in tqdm(makers, progress, leave=False, disable=None if progress else True):
+        learner = makers[name](log.n_states, log.n_actions)
+        learner.fit(train)
+        line: dict[str, object] = {"learner": name}
+        for part in parts:
+            scores = np.array([learner.score(task, rows, part=part) for task, rows in test.items()])
+            gains = scores - baseline.setdefault(part, scores)
+            line[part] = weights @ scores
+            line[f"{part}_gain"] = weights @ gains
+            line[f"{part}_error"] = _error_of_weighted_mean(gains, weights)
+        lines.append(line)
+    return pd.DataFrame(lines)
+
+
+def _split(log: Log[Transitions], share: float, rng: np.random.Generator) -> tuple[dict, dict]:
+    train, test = {}, {}
+    for task, rows in log.tasks.items():
+        checks.instance_of(f"log.tasks[{task!r}]", rows, Transitions)
+        held = rng.permutation(len(rows)) < min(ceil(share * len(rows)), len(rows) - 1)
+        train[task] = rows[~held]
+        if held.any():
+            test[task] = rows[held]
+    if not test:
+        raise ValueError("no rows can be held out: that takes a task with at least two")
+    return train, test
+
+
+def _error_of_weighted_mean(values: Floats, weights: Floats) -> float:
+    if len(values) < 2:
+        return np.nan
+    shares = weights * (values - weights @ values)
+    return float(np.sqrt(shares @ shares / (1 - weights @ weights)))
