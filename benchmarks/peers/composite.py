@@ -162,18 +162,26 @@ def single_steps():
     )
 
 
-def sampling(n_states):
+def sampling(n_states, n_actions):
+    """QuantEcon walks the chain of pairs, from which NumPy fills the columns."""
     from quantecon import MarkovChain
 
-    chances = np.random.default_rng(0).dirichlet(np.ones(n_states), n_states)
-    mdp, chain = fe.MDP(chances[:, None], np.zeros((n_states, 1)), 0.9), MarkovChain(chances)
+    rng, n_steps = np.random.default_rng(0), 10**6
+    chances = rng.dirichlet(np.ones(n_states), (n_states, n_actions))
+    mdp = fe.MDP(chances, rng.random((n_states, n_actions)), 0.9)
+    chain = MarkovChain(chances.reshape(-1, n_states).repeat(n_actions, axis=1) / n_actions)
+    mean_reward = chain.stationary_distributions[0] @ mdp.rewards.ravel()
+
+    def with_quantecon():
+        pairs = chain.simulate(n_steps + 1)
+        states, actions = np.divmod(pairs, n_actions)
+        return states[:-1], actions[:-1], states[1:], mdp.rewards.take(pairs[:-1])
+
     return race(
-        f"Sample 1,000,000 steps, S={n_states:,}",
-        Entrant(lambda: mdp.sample(10**6).state),
-        {"QuantEcon, states only": Entrant(lambda: chain.simulate(10**6))},
-        lambda states: np.testing.assert_allclose(
-            np.bincount(states) / 10**6, chain.stationary_distributions[0], atol=3e-3
-        ),
+        f"`sample` a million steps, S={n_states}, A={n_actions}",
+        Entrant(lambda: [mdp.sample(n_steps).reward]),
+        {"QuantEcon": Entrant(with_quantecon)},
+        lambda columns: np.testing.assert_allclose(columns[-1].mean(), mean_reward, atol=2e-3),
         seconds=0.3,
     )
 
@@ -212,4 +220,5 @@ def comparisons():
             rounds=3,
         )
     yield single_steps()
-    yield from map(sampling, (5, 1000))
+    yield sampling(5, 2)
+    yield sampling(300, 4)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastelrl import checks
-from fastelrl._kernels.layouts import Guide, Rows, Rules
+from fastelrl._kernels.stepping.layouts import Guide, Rows, Rules
 from fastelrl.checks import Floats, Indices, Seed
 from fastelrl.composite.task import CompositeTask
 from fastelrl.mdp.counts import check_size

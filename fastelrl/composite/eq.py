@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastelrl import checks
-from fastelrl._kernels.layouts import Learning, Rows
+from fastelrl._kernels.stepping.layouts import Learning
 from fastelrl.checks import Floats, Seed
 from fastelrl.composite import schedules
 from fastelrl.composite.agent import Agent, restore_random_state, world_side, world_surely_ends
@@ -36,7 +36,7 @@ def _single_step(name: str) -> Any:
     """An attribute that loads Numba and a kernel when it is first read."""
 
     def load(_agent: Any) -> Callable[..., Any]:
-        from fastelrl._kernels.stepping import single_step
+        from fastelrl._kernels.stepping.single import single_step
 
         return single_step(name)
 
@@ -244,7 +244,7 @@ class EQLearner(Agent):
         return True
 
     def _replay(self, columns: tuple, task: CompositeTask | None) -> None:
-        from fastelrl._kernels import stepping
+        from fastelrl._kernels.stepping import loops
 
         experience = self._read_experience(*columns)
         stage, next_stage, rows = experience.stage, experience.next_stage, experience.rows
@@ -266,17 +266,18 @@ class EQLearner(Agent):
         for first in range(0, len(stage), size):
             part = slice(first, first + size)
             learning = Learning(self._q, alpha[part], alpha[:0], self._gamma)
-            some = Rows(*(column[part] for column in rows))
+            some = rows.part(first, size)
             if self._shares:
-                stepping.replay_shared(learning, rules._replace(events=rules.events[part]), some)
+                loops.replay_shared(learning, rules._replace(events=rules.events[part]), some)
             else:
-                stepping.replay(learning, stage[part], next_stage[part], some)
+                loops.replay(learning, stage[part], next_stage[part], some)
         self._count_episodes(n_ended)
 
     def _mask(self, available: checks.Flags) -> None:
         """Marks the world's unavailable actions with -inf, and frees those of an earlier world."""
-        np.copyto(self._q, self._initial_value, where=self._q == -np.inf)
-        if not available.all():
+        if np.count_nonzero(masked := self._q == -np.inf):
+            self._q[masked] = self._initial_value
+        if np.count_nonzero(available) < available.size:
             self._q[:, ~available] = -np.inf
 
     def _rate_now(self, name: str, schedule: Schedule) -> float:

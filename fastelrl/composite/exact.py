@@ -3,7 +3,7 @@
 import numpy as np
 
 from fastelrl import checks
-from fastelrl._kernels.layouts import Rules
+from fastelrl._kernels.stepping.layouts import Rules
 from fastelrl.checks import Flags, Floats
 from fastelrl.composite.task import CompositeTask
 from fastelrl.mdp.counts import sum_by

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastelrl import checks
-from fastelrl._kernels.layouts import VERDICT, Rows, Rules
+from fastelrl._kernels.stepping.layouts import VERDICT, Rows, Rules
 from fastelrl.checks import Flags, Floats
 from fastelrl.composite.agent import Experience
 from fastelrl.composite.task import CompositeTask

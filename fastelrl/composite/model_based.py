@@ -7,7 +7,7 @@ import numpy as np
 
 import fastelrl
 from fastelrl import checks
-from fastelrl._kernels.layouts import Guide, Rows
+from fastelrl._kernels.stepping.layouts import Guide, Rows
 from fastelrl.checks import Floats, Seed
 from fastelrl.composite.agent import Agent, restore_random_state, world_side
 from fastelrl.composite.exact import plan_stages
@@ -139,7 +139,7 @@ class ModelBasedEQLearner(Agent):
 
     def act(self, stage: int, state: int, *, greedy: bool = False) -> int:
         """The action that exploring calls for, or the best one in the model."""
-        from fastelrl._kernels.stepping import single_step
+        from fastelrl._kernels.stepping.single import single_step
 
         stage, state = self._read_place(stage, state)
         if greedy:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastelrl._kernels.layouts import Rules
+from fastelrl._kernels.stepping.layouts import Rules
 from fastelrl.checks import Flags
 from fastelrl.mdp.model import MDP
 

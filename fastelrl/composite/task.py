@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastelrl import checks
-from fastelrl._kernels.layouts import VERDICT, Rules
+from fastelrl._kernels.stepping.layouts import VERDICT, Rules
 from fastelrl.checks import Flags, Indices
 from fastelrl.composite import stages
 from fastelrl.composite.goals import read_goal

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
-from fastelrl._kernels.layouts import Log
+from fastelrl._kernels.stepping.layouts import Log
 from fastelrl.checks import Flags, Floats
 
 

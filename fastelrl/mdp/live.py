@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fastelrl._kernels.layouts import VERDICT, Guide, Learning, Log, Rows
+from fastelrl._kernels.stepping.layouts import VERDICT, Guide, Learning, Log, Rows
 from fastelrl.mdp.gym import Environment
 from fastelrl.mdp.runs import Referee, Run
 
@@ -44,7 +44,7 @@ class LiveRun(Run):
         return taken
 
     def _walk(self, guide: Guide, rows: Rows) -> int:
-        from fastelrl._kernels.stepping import single_step
+        from fastelrl._kernels.stepping.single import single_step
 
         pick, random_state = single_step("choose"), self._random_state
         wanted = guide.wanted.reshape(1, -1, guide.policy.shape[2])
@@ -64,7 +64,7 @@ class LiveRun(Run):
         return self.follow(choose, rows, lambda: satisfied)
 
     def train(self, learning: Learning, share: bool) -> None:
-        from fastelrl._kernels.stepping import single_step
+        from fastelrl._kernels.stepping.single import single_step
 
         act, update = single_step("act"), single_step("update_all" if share else "update")
         q, alphas, epsilons, gamma = learning

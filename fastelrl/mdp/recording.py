@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastelrl._kernels.layouts import Guide
+from fastelrl._kernels.stepping.layouts import Guide
 from fastelrl.checks import Seed
 from fastelrl.mdp.dynamics import Dynamics
 from fastelrl.mdp.gym import Environment
@@ -44,8 +44,10 @@ def record(
     if callable(policy):
         return _record_function(env, n_steps, policy, horizon, rng)
     world = World.of(env, "env")
-    model = world.source if isinstance(world.source, MDP) else _blank_model(*world.shape)
-    choices = action_probabilities(model, policy).cumsum(axis=1)[None]
+    if isinstance(world.source, MDP):
+        horizon = min(horizon, world.step_limit or horizon)
+        return world.source.sample(n_steps, policy, horizon=horizon, rng=rng)
+    choices = action_probabilities(_blank_model(*world.shape), policy).cumsum(axis=1)[None]
     return world.run(None, horizon, new_random_state(rng)).walk(Guide(choices, False), n_steps)
 
 

@@ -9,9 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastelrl import checks
-from fastelrl._kernels import layouts
-from fastelrl._kernels.layouts import Episodes, Guide, Learning, Log, Rows, Rules, Table
-from fastelrl.checks import Seed
+from fastelrl._kernels.stepping import layouts
+from fastelrl._kernels.stepping.layouts import Episodes, Guide, Learning, Log, Rows, Rules, Table
+from fastelrl.checks import Floats, Seed
 from fastelrl.mdp.outcomes import ELSEWHERE
 from fastelrl.mdp.transitions import Transitions
 
@@ -94,7 +94,7 @@ class Run(ABC):
         rows, taken = blank_rows(n_steps), 0
         chunk = steps_per_call(guide.policy.shape[2])
         while taken < n_steps and not self.finished:
-            n_new = self._walk(guide, Rows(*(column[taken : taken + chunk] for column in rows)))
+            n_new = self._walk(guide, rows.part(taken, chunk))
             taken += n_new
             if n_new < chunk:
                 break
@@ -131,15 +131,27 @@ class TableRun(Run):
         self._setting = (table, rules, self._episodes, random_state)
 
     def _walk(self, guide: Guide, rows: Rows) -> int:
-        from fastelrl._kernels import stepping
+        from fastelrl._kernels.stepping import loops
 
-        return stepping.walk(*self._setting, guide, rows)
+        return loops.walk(*self._setting, guide, rows)
+
+    def sample(self, policy: Floats, n_steps: int) -> Transitions:
+        """As `walk`, in a run with no task and no end; `policy` is (1, S, A) running totals."""
+        from fastelrl._kernels.stepping import loops
+
+        table, _, episodes, random_state = self._setting
+        rows, chunk = blank_rows(n_steps), steps_per_call(policy.shape[2])
+        ready = np.empty(table.n_states, layouts.STEP)
+        ready["action"] = -1
+        for first in range(0, n_steps, chunk):
+            loops.sample(table, episodes, random_state, policy, ready, rows.part(first, chunk))
+        return Transitions.from_parts(*rows)
 
     def train(self, learning: Learning, share: bool) -> None:
-        from fastelrl._kernels import stepping
+        from fastelrl._kernels.stepping import loops
 
         n_tables, _, n_actions = learning.q.shape
-        kernel = stepping.trainer(n_actions, self._setting[0].certain, share)
+        kernel = loops.trainer(n_actions, self._setting[0].certain, share)
         n_steps = steps_per_call(n_actions * (n_tables if share else 1))
         while not self.finished:
             kernel(*self._setting, learning, n_steps)
@@ -147,7 +159,7 @@ class TableRun(Run):
 
 def _tabulate(mdp: "MDP") -> tuple[Table, Rules, int | None]:
     """The sampler's table, the rules of having no task, and the start if there is only one."""
-    from fastelrl._kernels import stepping
+    from fastelrl._kernels.stepping.drawing import fill_aliases
 
     outcomes, first_states = mdp.outcomes, np.flatnonzero(mdp.initial)
     n_outcomes = len(outcomes.probability)
@@ -158,7 +170,7 @@ def _tabulate(mdp: "MDP") -> tuple[Table, Rules, int | None]:
     slots["arrival"][:n_outcomes], slots["arrival"][n_outcomes:] = arrivals, first_states
     starts = np.append(outcomes.starts, np.int32(len(slots)))
     chances = np.concatenate([outcomes.probability, mdp.initial[first_states]])
-    stepping.fill_aliases(starts, chances, slots, np.empty(np.diff(starts).max(), np.int32))
+    fill_aliases(starts, chances, slots, np.empty(np.diff(starts).max(), np.int32))
     certain = n_outcomes == mdp.rewards.size and not mdp.reward_noise and not unlisted.any()
     rewards = checks.frozen(outcomes.reward.view())
     table = Table(starts, slots, rewards, mdp.n_states, certain, float(mdp.reward_noise))

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 from numpy.typing import ArrayLike
 
 from fastelrl import checks
-from fastelrl._kernels.layouts import Guide
 from fastelrl.checks import Seed
 from fastelrl.mdp.policies import action_probabilities
 from fastelrl.mdp.runs import TableRun, new_random_state
@@ -20,7 +19,7 @@ def sample(
 ) -> Transitions:
     n_steps, horizon = check_lengths(n_steps, horizon)
     choices = action_probabilities(mdp, policy).cumsum(axis=1)[None]
-    return TableRun(mdp, None, horizon, new_random_state(rng)).walk(Guide(choices, False), n_steps)
+    return TableRun(mdp, None, horizon, new_random_state(rng)).sample(choices, n_steps)
 
 
 def check_lengths(n_steps: int, horizon: int | None) -> tuple[int, int]:

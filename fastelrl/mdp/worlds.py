@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from fastelrl import checks
-from fastelrl._kernels.layouts import Log
+from fastelrl._kernels.stepping.layouts import Log
 from fastelrl.checks import Flags
 from fastelrl.mdp import gym
 from fastelrl.mdp.live import LiveRun

@@ -13,6 +13,7 @@ from fastelrl.composite import Decay
 from tests.composite import reference
 from tests.composite.reference import corridor, own_loop, taxi_task
 from tests.mdp.environments import Echo, live
+from tests.mdp.test_sampling import assert_frequencies
 
 KEY_AND_EXIT = fe.domains.key_and_exit()
 
@@ -135,6 +136,12 @@ def test_act_breaks_ties_evenly_and_skips_unavailable_actions(greedy, expected):
     shares = np.bincount([agent.act(5, 0, greedy=greedy) for _ in range(20_000)]) / 20_000
     np.testing.assert_allclose(shares, expected, atol=0.012)
     assert shares[2] == 0
+
+
+@pytest.mark.parametrize("n_actions", [3, 8, 30])
+def test_many_ties_are_broken_evenly(n_actions):
+    agent = fe.QLearner(1, n_actions, epsilon=0, rng=0)
+    assert_frequencies(np.bincount([agent.act(0, 0) for _ in range(50_000)]), 1 / n_actions)
 
 
 @pytest.mark.parametrize("n_actions", [4, 11])

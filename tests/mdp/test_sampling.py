@@ -70,8 +70,9 @@ def test_terminal_states_and_rewards_of_single_transitions():
 
 
 def test_reward_noise_is_normal():
-    rows = fe.MDP([[[1.0]]], [[3.0]], 0.9, reward_noise=2).sample(200_000, rng=0)
-    assert stats.kstest(rows.reward, stats.norm(3, 2).cdf).pvalue > 1e-3
+    rows = fe.MDP([[[1.0]]], [[3.0]], 0.9, reward_noise=2).sample(4_000_000, rng=0)
+    edges = np.array([-np.inf, *np.linspace(-4.2, 4.2, 85), np.inf])
+    assert_frequencies(np.histogram(rows.reward, 3 + 2 * edges)[0], np.diff(stats.norm.cdf(edges)))
     assert abs(np.corrcoef(rows.reward[1:], rows.reward[:-1])[0, 1]) < 0.01
 
 

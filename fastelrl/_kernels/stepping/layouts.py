@@ -12,6 +12,9 @@ SLOT = np.dtype(
     [("cut", "u4"), ("alias", "i4"), ("arrival", "i4"), ("alias_arrival", "i4")], align=True
 )
 UNLISTED = -(2**31)
+STEP = np.dtype(
+    [("action", "i4"), ("next_state", "i4"), ("reward", "f8"), ("ends", "?")], align=True
+)
 # What a task makes of a step.
 VERDICT = np.dtype([("next_stage", "i4"), ("reward", "f8"), ("done", "?")], align=True)
 # Where a run stands. `step` is 0 between episodes.
@@ -89,3 +92,8 @@ class Rows(NamedTuple):
     reward: NDArray
     next_state: NDArray
     terminated: NDArray
+
+    def part(self, first: int, size: int) -> "Rows":
+        if size >= len(self.state) and not first:
+            return self
+        return Rows(*[column[first : first + size] for column in self])

@@ -1,0 +1,70 @@
+"""The stepping kernels in the places where Numba's cache and threads are known to go wrong."""
+
+import os
+import shutil
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import fastelrl as fe
+
+SAMPLE = """
+import fastelrl as fe
+mdp = fe.MDP([[[0.5, 0.5]], [[0.5, 0.5]]], [[0], [1]], 0.9)
+print(mdp.sample(1000, rng=0).reward.sum())
+"""
+
+
+def start(code, *, cwd=None, **variables):
+    environment = {name: value for name, value in os.environ.items() if "NUMBA" not in name}
+    command = [sys.executable, "-c", code]
+    return subprocess.Popen(
+        command, cwd=cwd, env=environment | variables, stdout=subprocess.PIPE, text=True
+    )
+
+
+def answer(process):
+    output, _ = process.communicate(timeout=300)
+    assert process.returncode == 0
+    return output
+
+
+def steps(seed):
+    return (
+        fe.EQLearner(49, 4, 2, rng=seed).train(fe.domains.key_and_exit(), episodes=9999).steps.sum()
+    )
+
+
+def test_eight_processes_start_on_a_cold_cache(tmp_path):
+    processes = [start(SAMPLE, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(8)]
+    answers = set(map(answer, processes))
+    check = "from fastelrl._kernels.stepping.loops import sample; assert sample.stats.cache_hits"
+    assert answers == {answer(start(SAMPLE + check, NUMBA_CACHE_DIR=str(tmp_path)))}
+
+
+def test_it_runs_where_no_cache_can_be_written(tmp_path):
+    """Files stand where the folders should be, which stops even a privileged user."""
+    package = tmp_path / "fastelrl"
+    shutil.copytree(Path(fe.__file__).parent, package, ignore=shutil.ignore_patterns("__pycache__"))
+    blocked = package / "_kernels" / "stepping" / "__pycache__"
+    blocked.touch()
+    variables = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "LOCALAPPDATA"], str(blocked))
+    output = answer(start(SAMPLE + "print(fe.__file__)", cwd=tmp_path, **variables)).split()
+    assert 400 < float(output[0]) < 600
+    assert Path(output[1]).parent == package
+    assert not list(tmp_path.rglob("*.nbi"))
+
+
+def test_two_threads_give_what_one_does():
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(steps, range(6))) == list(map(steps, range(6)))
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_child_forked_after_use_works():
+    code = f"import os\n{SAMPLE}\nchild = os.fork()\n{SAMPLE}\nassert not child or not os.wait()[1]"
+    lines = answer(start(code, PYTHONUNBUFFERED="1")).split()
+    assert lines == lines[:1] * 3
