@@ -60,7 +60,7 @@ class KroneckerELLA:
 
 
 def single_task_terms(counts, reward_sums, prior_count=0.5):
-    """theta and the blocks of D for transitions, then for rewards, from (pairs, outcomes) counts."""
+    """theta and blocks of D for transitions, then for rewards, from (pairs, outcomes) counts."""
     visits = counts.sum(axis=1)
     share = visits / max(visits.sum(), 1)
     p = (counts + prior_count / counts.shape[1]) / (visits[:, None] + prior_count)

@@ -4,6 +4,24 @@ import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
+from libc.string cimport memcpy
+
+from fastelrl._kernels.simd cimport wide_int, wide_void
+
+
+cdef extern from *:
+    """
+    #if defined(__GNUC__)
+    #define fe_prefetch(address) __builtin_prefetch(address)
+    #else
+    #define fe_prefetch(address)
+    #endif
+    """
+    void prefetch "fe_prefetch"(const void* address) noexcept nogil
+
+
+cdef enum:
+    KEYS_AT_ONCE = 512
 
 cnp.import_array()
 
@@ -29,13 +47,10 @@ cdef inline void add_reward(Tally* tally, double reward) noexcept nogil:
     tally.squares += reward * reward
 
 
-cdef inline void close(const Tally* tally, uint64_t key, uint64_t width, Cell* cell) noexcept nogil:
+cdef inline Cell closed(Tally tally, int32_t pair, int32_t outcome) noexcept nogil:
     cdef double shift = tally.total / tally.count
-    cell.pair = key // width
-    cell.outcome = <int32_t>(key % width) - 1
-    cell.count = tally.count
-    cell.mean = tally.first + shift
-    cell.scatter = max(tally.squares - shift * tally.total, 0.0)
+    cdef double scatter = max(tally.squares - shift * tally.total, 0.0)
+    return Cell(pair, outcome, tally.count, tally.first + shift, scatter)
 
 
 cdef struct Rows:
@@ -49,18 +64,31 @@ cdef struct Rows:
     uint32_t n_actions
 
 
-cdef inline bint inside(const Rows* rows, Py_ssize_t row) noexcept nogil:
-    return (
-        <uint32_t>rows.state[row] < rows.n_states
-        and <uint32_t>rows.action[row] < rows.n_actions
-        and <uint32_t>rows.next_state[row] < rows.n_states
-    )
+cdef wide_int write_keys(Rows rows, Py_ssize_t start, Py_ssize_t n, uint64_t* keys) noexcept nogil:
+    """pair * (S + 1) + outcome + 1 for n rows. False if an index is out of range."""
+    cdef Py_ssize_t i
+    cdef uint32_t state, action, successor, outside = 0
+    for i in range(start, start + n):
+        state, action, successor = rows.state[i], rows.action[i], rows.next_state[i]
+        outside |= (max(state, successor) >= rows.n_states) | (action >= rows.n_actions)
+        successor = (successor + 1) * (rows.terminated[i] == 0)
+        keys[i - start] = <uint64_t>(state * rows.n_actions + action) * (rows.n_states + 1) + successor
+    return outside == 0
 
 
-cdef inline uint64_t key_of_row(const Rows* rows, Py_ssize_t row) noexcept nogil:
-    cdef uint64_t pair = <uint64_t>rows.state[row] * rows.n_actions + rows.action[row]
-    cdef uint64_t carries_on = rows.terminated[row] == 0
-    return pair * (rows.n_states + <uint64_t>1) + carries_on * (rows.next_state[row] + 1)
+cdef wide_void add_rewards(
+    Rows rows, Py_ssize_t start, Py_ssize_t n, const uint64_t* keys, Tally* table
+) noexcept nogil:
+    cdef Py_ssize_t i, ahead
+    for i in range(n):
+        if i % 8 == 0:  # this loop leaves the memory bus idle, so it fetches the next rows
+            ahead = start + n + i
+            prefetch(rows.state + ahead)
+            prefetch(rows.action + ahead)
+            prefetch(rows.next_state + ahead)
+            prefetch(rows.terminated + ahead)
+            prefetch(rows.reward + ahead * rows.reward_step)
+        add_reward(&table[keys[i]], rows.reward[(start + i) * rows.reward_step])
 
 
 cdef double NO_REWARD = 0
@@ -107,40 +135,44 @@ cdef object _tally(Rows rows, Py_ssize_t start, Py_ssize_t stop):
 
 
 cdef object _tally_in_table(Rows rows, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t n_keys):
-    cdef cnp.ndarray storage = np.zeros(n_keys * sizeof(Tally), np.uint8)
-    cdef Tally* table = <Tally*>cnp.PyArray_DATA(storage)
-    cdef Py_ssize_t row = start, key, n_cells = 0
+    """A tally is as large as a cell, so the table is then packed where it lies."""
+    cdef cnp.ndarray result = np.zeros(n_keys, CELL)
+    cdef Cell* cells = cells_of(result)
+    cdef Tally* table = <Tally*>cells
+    cdef Tally tally
+    cdef uint64_t[KEYS_AT_ONCE] keys
+    cdef Py_ssize_t n, i, n_cells = 0, pair, outcome
     with nogil:
-        while row < stop and inside(&rows, row):
-            add_reward(&table[key_of_row(&rows, row)], rows.reward[row * rows.reward_step])
-            row += 1
-        for key in range(n_keys):
-            n_cells += table[key].count > 0
-    if row < stop:
-        return None
-    cdef cnp.ndarray result = np.empty(n_cells, CELL)
-    cdef Cell* cell = cells_of(result)
-    with nogil:
-        for key in range(n_keys):
-            if table[key].count:
-                close(&table[key], key, rows.n_states + <uint64_t>1, cell)
-                cell += 1
-    return result
+        while start < stop:
+            n = min(<Py_ssize_t>KEYS_AT_ONCE, stop - start)
+            if not write_keys(rows, start, n, keys):
+                break
+            for i in range(n if n_keys > 2**14 else 0):
+                prefetch(&table[keys[i]])
+            add_rewards(rows, start, n, keys, table)
+            start += n
+        for pair in range(rows.n_states * rows.n_actions):
+            for outcome in range(-1, <Py_ssize_t>rows.n_states):
+                memcpy(&tally, table, sizeof(Tally))
+                table += 1
+                if tally.count:
+                    cells[n_cells] = closed(tally, pair, outcome)
+                    n_cells += 1
+    result.resize(n_cells, refcheck=False)
+    return result if start == stop else None
 
 
 cdef object _tally_by_sorting(Rows rows, Py_ssize_t start, Py_ssize_t stop, int row_bits):
     """Sorts (key, row) packed in one word, which NumPy does with vector instructions."""
-    cdef Py_ssize_t n = stop - start, i = 0, n_cells = 0
-    cdef uint64_t key, row_mask = (<uint64_t>1 << row_bits) - 1
-    storage = np.empty(n, np.uint64)
+    cdef Py_ssize_t n = stop - start, i, n_cells = 0
+    cdef uint64_t key, row_mask = (<uint64_t>1 << row_bits) - 1, width = rows.n_states + 1
+    cdef cnp.ndarray storage = np.empty(n, np.uint64)
     cdef uint64_t[::1] packed = storage
     cdef double[::1] rewards = np.empty(n)
-    with nogil:
-        while i < n and inside(&rows, start + i):
-            packed[i] = key_of_row(&rows, start + i) << row_bits | i
-            i += 1
-    if i < n:
+    if not write_keys(rows, start, n, <uint64_t*>cnp.PyArray_DATA(storage)):
         return None
+    for i in range(n):
+        packed[i] = packed[i] << row_bits | i
     storage.sort()
     with nogil:
         for i in range(n):
@@ -157,7 +189,7 @@ cdef object _tally_by_sorting(Rows rows, Py_ssize_t start, Py_ssize_t stop, int 
             while i < n and packed[i] >> row_bits == key:
                 add_reward(&run, rewards[i])
                 i += 1
-            close(&run, key, rows.n_states + <uint64_t>1, cell)
+            cell[0] = closed(run, key // width, <int32_t>(key % width) - 1)
             cell += 1
     return result
 
@@ -183,3 +215,30 @@ def merge(cnp.ndarray first, cnp.ndarray second):
             n += 1
     result.resize(n, refcheck=False)
     return result
+
+
+def tabulate(cnp.ndarray cells, Py_ssize_t n_pairs):
+    """The successors as CSR data, indices and indptr; then endings, visits and reward sums."""
+    cdef const Cell* cell = cells_of(cells)
+    cdef Py_ssize_t n = len(cells), i, pair, n_entries = 0
+    cdef int64_t[::1] data = np.empty(n, np.int64)
+    cdef int32_t[::1] indices = np.empty(n, np.int32), indptr = np.zeros(n_pairs + 1, np.int32)
+    cdef int64_t[::1] endings = np.zeros(n_pairs, np.int64), visits = np.zeros(n_pairs, np.int64)
+    cdef double[::1] reward_sums = np.zeros(n_pairs)
+    with nogil:
+        for i in range(n):
+            pair = cell[i].pair
+            if not 0 <= pair < n_pairs:
+                raise ValueError("the counts do not fit their numbers of states and actions")
+            visits[pair] += <int64_t>cell[i].count
+            reward_sums[pair] += cell[i].count * cell[i].mean
+            if cell[i].outcome < 0:
+                endings[pair] = <int64_t>cell[i].count
+            else:
+                data[n_entries], indices[n_entries] = <int64_t>cell[i].count, cell[i].outcome
+                n_entries += 1
+                indptr[pair + 1] += 1
+        for pair in range(n_pairs):
+            indptr[pair + 1] += indptr[pair]
+    successors = data.base[:n_entries], indices.base[:n_entries], indptr.base
+    return successors, endings.base, visits.base, reward_sums.base

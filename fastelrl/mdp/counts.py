@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastelrl import checks
-from fastelrl._kernels.cells import CELL, tally
+from fastelrl._kernels.cells import CELL, tabulate, tally
 from fastelrl.checks import Floats
 from fastelrl.mdp.transitions import Label, Transitions
 
@@ -25,7 +25,7 @@ ENDING = -1
 class Counts:
     """All that the learners need to know of some rows; they take it in place of `Transitions`.
 
-    Made by `count`. Each table is built when it is first read.
+    Made by `count`. The tables are built when one is first read.
     """
 
     cells: Cells
@@ -40,36 +40,26 @@ class Counts:
         """Sparse (S*A, S): steps from row `s*A + a` that carried on to each state."""
         from scipy.sparse import csr_array
 
-        carries_on = self.cells["outcome"] != ENDING
-        cells = self.cells if carries_on.all() else self.cells[carries_on]
-        n_pairs = self.n_states * self.n_actions
-        parts = (
-            cells["count"].astype(np.int64),
-            cells["outcome"].copy(),
-            row_starts(cells["pair"], n_pairs),
-        )
-        return csr_array(parts, shape=(n_pairs, self.n_states))
+        return csr_array(self._tables[0], shape=(self.n_states * self.n_actions, self.n_states))
 
-    @cached_property
+    @property
     def endings(self) -> NDArray[np.int64]:
         """(S, A): steps that ended the episode."""
-        ended = self.cells["outcome"] == ENDING
-        return self.sum_by_pair(self.cells["count"] * ended).astype(np.int64)
+        return self._tables[1].reshape(self.n_states, self.n_actions)
 
-    @cached_property
+    @property
     def visits(self) -> NDArray[np.int64]:
         """(S, A): all steps."""
-        return self.sum_by_pair(self.cells["count"]).astype(np.int64)
+        return self._tables[2].reshape(self.n_states, self.n_actions)
 
-    @cached_property
+    @property
     def reward_sums(self) -> Floats:
         """(S, A): the rewards of all steps."""
-        return self.sum_by_pair(self.cells["count"] * self.cells["mean"])
+        return self._tables[3].reshape(self.n_states, self.n_actions)
 
-    def sum_by_pair(self, weights: Floats) -> Floats:
-        """Internal. (S, A) sums of one number for each cell."""
-        sums = sum_by(self.cells["pair"], weights, self.n_states * self.n_actions)
-        return sums.reshape(self.n_states, self.n_actions)
+    @cached_property
+    def _tables(self) -> tuple[tuple, NDArray, NDArray, NDArray]:
+        return tabulate(np.ascontiguousarray(self.cells, CELL), self.n_states * self.n_actions)
 
 
 def count(transitions: Transitions, n_states: int, n_actions: int) -> Counts:
