@@ -8,7 +8,7 @@ from fastelrl._kernels.simd cimport wide_int
 
 def narrow(const int64_t[::1] values, uint64_t size, int32_t[::1] out):
     """Copies values into out. Returns the first row outside [0, size), or -1."""
-    cdef Py_ssize_t row
+    cdef Py_ssize_t row = 0
     cdef bint inside
     with nogil:
         inside = _narrow(values, size, out)
@@ -21,7 +21,7 @@ def narrow(const int64_t[::1] values, uint64_t size, int32_t[::1] out):
 
 
 cdef wide_int _narrow(const int64_t[::1] values, uint64_t size, int32_t[::1] out) noexcept nogil:
-    cdef Py_ssize_t row
+    cdef Py_ssize_t row = 0
     cdef uint64_t value, outside = 0
     for row in range(values.shape[0]):
         value = values[row]
@@ -41,7 +41,7 @@ def row_totals(const double[:, ::1] rows, double[::1] totals):
 
 def sparse_row_totals(const int32_t[::1] indptr, const double[::1] data, double[::1] totals):
     """As row_totals, for CSR."""
-    cdef Py_ssize_t row
+    cdef Py_ssize_t row = 0
     with nogil:
         for row in range(totals.shape[0]):
             totals[row] = 0

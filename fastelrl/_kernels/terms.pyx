@@ -25,6 +25,7 @@ cdef class Terms:
 def uniform_terms(const double[:, ::1] theta, const double[:, ::1] packed):
     """Terms in blocks of one size: a row of theta and a packed triangle of D for each."""
     cdef Py_ssize_t block, m = theta.shape[1]
+    assert packed.shape[0] == theta.shape[0] and packed.shape[1] == m * (m + 1) // 2
     cdef Terms terms = Terms()
     terms.allocate(theta.shape[0], theta.shape[0] * terms_length(m))
     cdef double* data = terms.data

@@ -1,5 +1,7 @@
 """A basis that tasks share, for any model. Knows nothing of MDPs."""
 
+from fastelrl.ella.generic import ELLA
 from fastelrl.ella.sparse_coding import lasso
+from fastelrl.ella.supervised import ELLAClassifier, ELLARegressor
 
-__all__ = ["lasso"]
+__all__ = ["ELLA", "ELLAClassifier", "ELLARegressor", "lasso"]

@@ -1,0 +1,3 @@
+from numpy.typing import NDArray
+
+def add_product(A: NDArray, used: NDArray, x: NDArray, y: NDArray) -> None: ...

@@ -1,0 +1,107 @@
+"""What one task's rows say about a linear model's weights, as a quadratic."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from fastelrl.checks import Floats
+
+# Keeps a logistic fit finite where the classes separate. It only sets where the loss is expanded.
+_EXPANSION_RIDGE = 3.0
+_RIDGES = 10.0 ** np.arange(-8, 8.1, 0.25)
+_LEAST_NOISE = 1e-10
+
+
+@dataclass(frozen=True)
+class Prior:
+    """A row's noise has variance `noise`, and a task's departure `noise / ridge` in each weight."""
+
+    ridge: float
+    noise: float
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Near its minimum, twice the loss is `|theta - w|^2_H + leftover`, with H = V diag(k) V'.
+
+    Directions that the rows say nothing about are left out of V.
+    """
+
+    theta: Floats
+    directions: Floats
+    curvatures: Floats
+    leftover: float
+    n_rows: int
+
+    @classmethod
+    def of_squared_loss(cls, X: Floats, y: Floats, centre: Floats) -> Self:
+        curvatures, directions = np.linalg.eigh(X.T @ X)
+        kept = curvatures > 1e-10 * curvatures[-1]
+        curvatures, directions = curvatures[kept], directions[:, kept]
+        theta = centre + directions @ ((y - X @ centre) @ X @ directions / curvatures)
+        return cls(theta, directions, curvatures, float(np.sum((y - X @ theta) ** 2)), len(y))
+
+    @classmethod
+    def of_logistic_loss(cls, X: Floats, y: Floats, centre: Floats) -> Self:
+        """Newton's method on a ridge fit, then the weighted least squares that hold there."""
+
+        def loss(weights: Floats) -> float:
+            misfit = np.logaddexp(0, (1 - 2 * y) * (X @ weights)).sum()
+            return misfit + _EXPANSION_RIDGE / 2 * np.sum((weights - centre) ** 2)
+
+        weights, ridge = centre.copy(), _EXPANSION_RIDGE * np.eye(len(centre))
+        for _ in range(200):
+            chance = sigmoid(X @ weights)
+            root = np.sqrt(np.maximum(chance * (1 - chance), 1e-9))
+            weighted = X * root[:, None]
+            slope = (y - chance) @ X - _EXPANSION_RIDGE * (weights - centre)
+            step = np.linalg.solve(weighted.T @ weighted + ridge, slope)
+            if step @ slope < 1e-6:
+                break
+            before = loss(weights)
+            while loss(weights + step) > before:
+                step /= 2
+            weights += step
+        else:
+            raise RuntimeError("the logistic fit of a task did not converge")
+        return cls.of_squared_loss(weighted, weighted @ weights + (y - chance) / root, centre)
+
+    def precision(self, prior: Prior) -> Floats:
+        """Of theta about the shared prediction, along each direction: own departure and noise."""
+        return 1 / (prior.noise / self.curvatures + prior.noise / prior.ridge)
+
+    def unexplained(self, centre: Floats, factors: Floats, prior: Prior) -> tuple[Floats, Floats]:
+        """Mean and variance, along each direction, of `theta - centre - factors z`; z ~ N(0, I)."""
+        gap, seen = (self.theta - centre) @ self.directions, self.directions.T @ factors
+        weighted = seen.T * self.precision(prior)
+        covariance = np.linalg.inv(np.eye(len(weighted)) + weighted @ seen)
+        return gap - seen @ (covariance @ (weighted @ gap)), np.sum(seen @ covariance * seen, axis=1)
+
+    def posterior_mean(self, centre: Floats, factors: Floats, prior: Prior) -> Floats:
+        """Of weights that are `centre + factors z`, plus a departure of the task's own."""
+        pull = self.directions @ (self.precision(prior) * self.unexplained(centre, factors, prior)[0])
+        return centre + factors @ (pull @ factors) + prior.noise / prior.ridge * pull
+
+
+def likeliest_prior(
+    tasks: Sequence[Evidence], squares: Sequence[Floats], noise: float | None
+) -> Prior:
+    """By marginal likelihood, given each task's squared gaps along its directions."""
+    curvatures = np.concatenate([task.curvatures for task in tasks])
+    energies = curvatures * np.concatenate(squares)
+    leftover, n_rows = sum(task.leftover for task in tasks), sum(task.n_rows for task in tasks)
+
+    def cost(ridge: float) -> tuple[float, float, float]:
+        inflation = 1 + curvatures / ridge
+        misfit = leftover + np.sum(energies / inflation)
+        variance = noise or max(misfit / n_rows, _LEAST_NOISE)
+        return n_rows * np.log(variance) + misfit / variance + np.log(inflation).sum(), ridge, variance
+
+    _, ridge, variance = min(map(cost, _RIDGES))
+    return Prior(float(ridge), float(variance))
+
+
+def sigmoid(logits: Floats) -> Floats:
+    return np.exp(-np.logaddexp(0, -logits))
