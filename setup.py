@@ -26,7 +26,7 @@ extensions = [
 setup(
     ext_modules=cythonize(
         extensions,
-        build_dir="build/checked" if CHECKED else "build/cython",
+        build_dir="build/cython",
         compiler_directives={
             "language_level": 3,
             "boundscheck": CHECKED,

@@ -28,6 +28,8 @@ def lasso(gram, linear, penalty):
 class KroneckerELLA:
     """Lines 7 to 28 of Algorithm 1, for one of its two models."""
 
+    divide = staticmethod(np.linalg.solve)
+
     def __init__(self, n_parameters, rank, sparsity, basis_penalty, lasso=lasso):
         self.sparsity, self.basis_penalty, self.lasso = sparsity, basis_penalty, lasso
         self.A = np.zeros((rank * n_parameters, rank * n_parameters))
@@ -44,14 +46,18 @@ class KroneckerELLA:
             self.L[:, column] = theta
         sparsity = 1e-4 * theta @ D @ theta if self.sparsity is None else self.sparsity
         s = self.lasso(self.L.T @ D @ self.L, self.L.T @ D @ theta, sparsity)
+        self.add(task, s, theta, D)
+        self.solve()
+
+    def add(self, task, s, theta, D):
         self.tasks[task] = s, theta, D
         self.A += np.kron(np.outer(s, s), D)
         self.b += np.kron(s, theta @ D)
-        self.solve()
 
     def solve(self):
         K = len(self.tasks)
-        vector = np.linalg.inv(self.A / K + self.basis_penalty * np.eye(len(self.b))) @ self.b / K
+        matrix = self.A / K + self.basis_penalty * np.eye(len(self.b))
+        vector = self.divide(matrix, self.b / K)
         self.L = vector.reshape(self.L.shape, order="F")
         self.L[:, ~np.any([s for s, _, _ in self.tasks.values()], axis=0)] = 0
 

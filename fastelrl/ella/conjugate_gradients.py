@@ -59,9 +59,11 @@ def _iterate(
             return x
         if iteration == 5:
             first_error = error
-        if iteration >= 15 and error > first_error * (goal / first_error) ** (iteration / budget / 2):
+        if iteration >= 15 and error > first_error * (goal / first_error) ** (
+            iteration / budget / 2
+        ):
             return None
-        current = np.vdot(residual, correction)
+        current = float(np.vdot(residual, correction))
         direction = correction + current / previous * direction
         product = times(direction)
         step, previous = current / np.vdot(direction, product), current

@@ -77,11 +77,15 @@ class Evidence:
         gap, seen = (self.theta - centre) @ self.directions, self.directions.T @ factors
         weighted = seen.T * self.precision(prior)
         covariance = np.linalg.inv(np.eye(len(weighted)) + weighted @ seen)
-        return gap - seen @ (covariance @ (weighted @ gap)), np.sum(seen @ covariance * seen, axis=1)
+        return gap - seen @ (covariance @ (weighted @ gap)), np.sum(
+            seen @ covariance * seen, axis=1
+        )
 
     def posterior_mean(self, centre: Floats, factors: Floats, prior: Prior) -> Floats:
         """Of weights that are `centre + factors z`, plus a departure of the task's own."""
-        pull = self.directions @ (self.precision(prior) * self.unexplained(centre, factors, prior)[0])
+        pull = self.directions @ (
+            self.precision(prior) * self.unexplained(centre, factors, prior)[0]
+        )
         return centre + factors @ (pull @ factors) + prior.noise / prior.ridge * pull
 
 
@@ -97,7 +101,11 @@ def likeliest_prior(
         inflation = 1 + curvatures / ridge
         misfit = leftover + np.sum(energies / inflation)
         variance = noise or max(misfit / n_rows, _LEAST_NOISE)
-        return n_rows * np.log(variance) + misfit / variance + np.log(inflation).sum(), ridge, variance
+        return (
+            n_rows * np.log(variance) + misfit / variance + np.log(inflation).sum(),
+            ridge,
+            variance,
+        )
 
     _, ridge, variance = min(map(cost, _RIDGES))
     return Prior(float(ridge), float(variance))

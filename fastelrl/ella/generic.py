@@ -73,7 +73,7 @@ class ELLA(Saveable):
         Args:
             theta: (d,), the parameters that fit this task alone.
             curvature: D, half the Hessian of the task's mean loss at theta: its diagonal (d,), the
-                whole matrix (d, d), or its diagonal blocks (blocks, m, m). Tasks may differ in this.
+                whole matrix (d, d), or its diagonal blocks (blocks, m, m). Tasks may mix these.
         """
         task = check_task(task)
         d = self._n_parameters

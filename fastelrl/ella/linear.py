@@ -115,4 +115,4 @@ def factors_of(ella: ELLA) -> Floats:
     """F such that the tasks' `L s` have the second moment F F'."""
     codes = np.array([ella.codes(task) for task in ella.tasks])
     used = codes.any(axis=0)
-    return ella.basis[:, used] @ np.linalg.qr(codes[:, used], "r").T / np.sqrt(len(codes))
+    return ella.basis[:, used] @ np.linalg.qr(codes[:, used]).R.T / np.sqrt(len(codes))

@@ -138,13 +138,17 @@ class _LinearELLA(Saveable):
         old = self._rows.get(task, (features[:0], targets[:0]))
         rows = np.concatenate([old[0], features]), np.concatenate([old[1], targets])
         columns = self._columns if self._rows else _column_names(X)
-        return rows, {"_labels": labels, "_columns": columns, "_n_rows": self._n_rows + len(targets)}
+        return rows, {
+            "_labels": labels,
+            "_columns": columns,
+            "_n_rows": self._n_rows + len(targets),
+        }
 
     def _refitted(self, rows: dict[Task, Rows], n_rows: int) -> dict[str, Any]:
         rank = checks.whole_number("rank", self.rank, maximum=MAX_RANK)
         sparsity = checks.real_number("sparsity", self.sparsity, positive=True)
         fitted = fit_all(rows, self._logistic, rank, sparsity)
-        caches = {"_evidence": {}, "_factors": None}
+        caches: dict[str, Any] = {"_evidence": {}, "_factors": None}
         return {"_rows": rows, "_fitted": fitted, "_n_rows_at_refit": n_rows, **caches}
 
     def _state(self) -> State:

@@ -79,7 +79,7 @@ class Learner(Saveable):
         """The subclass's own keyword arguments."""
         return {}
 
-    def _prepare(self, task: Task, cells: Cells) -> list[Step]:
+    def _prepare(self, task: Task, cells: Cells, replace: bool) -> list[Step]:
         """The steps that give `task` these cells, all that it has. The ledger still has the old."""
         return []
 
@@ -180,7 +180,7 @@ class Learner(Saveable):
             n_slots = slots.n_slots
             try:
                 cells, steps = draft._ledger.prepare(task, batch, replace)
-                steps += draft._prepare(task, cells)
+                steps += draft._prepare(task, cells, replace)
             except BaseException:
                 slots.truncate(n_slots)
                 raise

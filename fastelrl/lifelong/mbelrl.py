@@ -110,7 +110,7 @@ class MBELRL(Learner):
             task = self._known(task)
             return Codes(self._transitions.code(task), self._rewards.code(task))
 
-    def _prepare(self, task: Task, cells: Cells) -> list[Step]:
+    def _prepare(self, task: Task, cells: Cells, replace: bool) -> list[Step]:
         system, old = self._transitions.system, self._ledger.cells.get(task)
         terms = self._transition_terms(system, cells)
         old_terms = None if old is None else self._transition_terms(system, old)

@@ -42,7 +42,9 @@ def test_each_kind_of_hessian_equals_the_kronecker_form(size):
 
 @given(
     seed=st.integers(0, 2**32),
-    stream=st.lists(st.tuples(st.integers(0, 4), st.sampled_from([1, 2, 3, 6])), min_size=1, max_size=9),
+    stream=st.lists(
+        st.tuples(st.integers(0, 4), st.sampled_from([1, 2, 3, 6])), min_size=1, max_size=9
+    ),
 )
 def test_tasks_may_mix_kinds_of_hessian(seed, stream):
     ours = assert_equals_the_kronecker_form(np.random.default_rng(seed), 6, 3, stream)

@@ -35,7 +35,9 @@ def test_counts_equal_numpy_s(seed, n_rows, n_states, n_actions):
 
 
 def test_more_rows_than_one_sort_takes():
-    rows = random_log(np.random.default_rng(0), 2**22 + 5, 10_000, 1, reach=2, visit=300, ending=0.1)
+    rows = random_log(
+        np.random.default_rng(0), 2**22 + 5, 10_000, 1, reach=2, visit=300, ending=0.1
+    )
     assert_counted(rows, 10_000, 1)
 
 
@@ -50,7 +52,9 @@ def test_small_integer_codes_do_not_overflow():
     assert codes.dtype == np.int8
     counts = assert_counted(fe.Transitions(codes, codes, codes, codes), 100, 100)
     assert counts.successors[99 * 100 + 99, 99] == 1
-    assert fe.count(fe.Transitions([99], [99], [0], [0]), np.uint8(100), np.uint8(100)).visits[99, 99]
+    assert fe.count(fe.Transitions([99], [99], [0], [0]), np.uint8(100), np.uint8(100)).visits[
+        99, 99
+    ]
 
 
 def test_whole_floats_are_codes_and_columns_are_copied():

@@ -19,7 +19,9 @@ def random_model(rng, n_states=12, n_actions=3, share=1.0):
 
 def assert_holds(mdp, transitions, rewards):
     np.testing.assert_allclose(mdp.to_dense()[0], transitions, atol=1e-15)
-    np.testing.assert_allclose(mdp.to_sparse()[0].toarray().ravel(), transitions.ravel(), atol=1e-15)
+    np.testing.assert_allclose(
+        mdp.to_sparse()[0].toarray().ravel(), transitions.ravel(), atol=1e-15
+    )
     np.testing.assert_allclose(mdp.to_dense()[1], rewards, atol=1e-14)
 
 
