@@ -217,6 +217,14 @@ def merge(cnp.ndarray first, cnp.ndarray second):
     return result
 
 
+def has_ending(cnp.ndarray cells):
+    cdef Py_ssize_t i
+    for i in range(len(cells)):
+        if cells_of(cells)[i].outcome < 0:
+            return True
+    return False
+
+
 def tabulate(cnp.ndarray cells, Py_ssize_t n_pairs):
     """The successors as CSR data, indices and indptr; then endings, visits and reward sums."""
     cdef const Cell* cell = cells_of(cells)

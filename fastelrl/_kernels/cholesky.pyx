@@ -1,6 +1,6 @@
 """Positive definite systems. A matrix is given by its upper triangle, in rows of padded(n).
 
-It needs room for padded(n) + 1 such rows, and whatever lies outside the triangle must be finite.
+It needs room for padded(n) + 1 such rows, and x for one. All of that padding must be zero.
 """
 
 from libc.math cimport sqrt
@@ -23,10 +23,11 @@ cdef void solve_in_place(double* matrix, double* x, Py_ssize_t n) noexcept nogil
 
 
 cdef wide_void _solve(double* U, double* x, Py_ssize_t n) noexcept nogil:
-    """Factors U'U in place, four rows at a time, and keeps 1 / U[i, i] below the matrix."""
+    """Factors U'U in place, four rows at a time, and keeps 1 / U[i, i] in the spare row."""
     cdef Py_ssize_t stride = padded(n), panel, top, i, k, left
     cdef double* inverse = U + stride * stride
     cdef double* row
+    cdef double scale
     for i in range(n):
         inverse[i] = 1e-15 * U[i * stride + i]  # until row i is reached: its smallest real pivot
     for panel in range((n + 3) // 4):
@@ -36,16 +37,23 @@ cdef wide_void _solve(double* U, double* x, Py_ssize_t n) noexcept nogil:
             _subtract_rows_above(U, stride, top, left)
         for i in range(top, min(top + 4, n)):
             row = U + i * stride
-            for k in range(top, i):
-                axpy(-U[k * stride + i], U + k * stride + left, row + left, stride - left)
             inverse[i] = 1 / sqrt(row[i]) if row[i] > inverse[i] else 0
+            scale = inverse[i]
             for k in range(left, stride):
-                row[k] *= inverse[i] if k >= i else 0
-    for i in range(n):
-        x[i] *= inverse[i]
-        axpy(-x[i], U + i * stride + i + 1, x + i + 1, n - i - 1)
-    for i in range(n - 1, -1, -1):
-        x[i] = (x[i] - dot(U + i * stride + i + 1, x + i + 1, n - i - 1)) * inverse[i]
+                row[k] *= scale if k > i else 0
+            for k in range(i + 1, top + 4):
+                axpy(-row[k], row + left, U + k * stride + left, stride - left)
+            x[i] *= scale
+            axpy(-x[i], row + left, x + left, stride - left)
+    for panel in range(stride // 8 - 1, -1, -1):
+        left = 8 * panel
+        for i in range(left, min(left + 8, n)):
+            x[i] -= dot(U + i * stride + left + 8, x + left + 8, stride - left - 8)
+        for i in range(min(left + 8, n) - 1, left - 1, -1):
+            scale = x[i]
+            for k in range(min(left + 8, n) - 1, i, -1):
+                scale -= U[i * stride + k] * x[k]
+            x[i] = scale * inverse[i]
 
 
 cdef inline void _subtract_rows_above(

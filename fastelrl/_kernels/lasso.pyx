@@ -1,8 +1,9 @@
-"""argmin_s  s'Gs - 2 q's + penalty |s|_1, by greedy coordinate descent with exact correction.
+"""argmin_s  s'Gs - 2 q's + penalty |s|_1, by coordinate descent, to the optimality conditions.
 
-The coordinate that most violates the optimality conditions moves, and those on the support move
-with it so that they stay optimal. One that reaches zero on the way leaves the support. Unlike
-plain coordinate descent, the number of steps does not grow as columns become parallel.
+Cyclic sweeps are fastest where many columns are nearly orthogonal, and hopeless where they are
+nearly parallel. So the general method is greedy and exact: the coordinate that most violates the
+conditions moves, and those on the support move with it so that they stay optimal. One that reaches
+zero on the way leaves the support.
 """
 
 from cpython.exc cimport PyErr_CheckSignals
@@ -11,7 +12,7 @@ from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
 from fastelrl._kernels.simd cimport wide_void
-from fastelrl._kernels.vectors cimport axpy, triangle
+from fastelrl._kernels.vectors cimport axpy, on_cache_line, triangle
 
 cdef double ROUNDING = 1e-14
 # Below this share of its diagonal, a column's pivot cannot be told from rounding.
@@ -83,9 +84,10 @@ cdef wide_void _inspect(const double* G, const double* q, Py_ssize_t n, bint* so
 cdef int minimise(
     const double* G, const double* q, double penalty, Py_ssize_t n, double* s
 ) except -1 nogil:
-    cdef double* memory = <double*>malloc((n * n + triangle(n) + 6 * n) * sizeof(double))
-    if memory == NULL:
+    cdef double* allocation = <double*>malloc((n * n + triangle(n) + 6 * n + 8) * sizeof(double))
+    if allocation == NULL:
         raise MemoryError()
+    cdef double* memory = on_cache_line(allocation)
     cdef Solver solver
     cdef Py_ssize_t j
     solver.n, solver.G, solver.threshold, solver.s = n, G, penalty / 2, s
@@ -100,14 +102,53 @@ cdef int minimise(
         if G[j * n + j] <= 0 and fabs(q[j]) > solver.threshold:
             solver.status = UNBOUNDED
     try:
-        while True:
+        if _suits_sweeps(&solver):
+            _sweep(&solver, q)
+        while not solver.finished:
             _descend(&solver, 1 + 20_000_000 // (n * n))
-            if solver.finished:
-                return solver.status
-            with gil:
-                PyErr_CheckSignals()
+            if not solver.finished:
+                with gil:
+                    PyErr_CheckSignals()
+        return solver.status
     finally:
-        free(memory)
+        free(allocation)
+
+
+cdef bint _suits_sweeps(const Solver* solver) noexcept nogil:
+    """Judged by the correlations of neighbouring columns."""
+    cdef Py_ssize_t j, n = solver.n
+    cdef double total = 0
+    for j in range(1, n):
+        total += fabs(solver.G[j * n + j - 1]) * solver.unit[j] * solver.unit[j - 1]
+    return 50 <= n <= 2000 and total < 0.2 * n
+
+
+cdef wide_void _sweep(Solver* solver, const double* q) noexcept nogil:
+    """Cyclic descent for as long as it converges quickly. If it stops short, all is as before."""
+    cdef Py_ssize_t j, n = solver.n
+    cdef double* s = solver.s
+    cdef double pull, step, moved, first_moved = 0, allowed = 0
+    while True:
+        moved = 0
+        for j in range(n):
+            pull = solver.slope[j] + solver.G[j * n + j] * s[j]
+            if s[j] == 0 and fabs(pull) <= solver.threshold:
+                continue
+            pull -= min(max(pull, -solver.threshold), solver.threshold)
+            step = pull * (solver.unit[j] * solver.unit[j]) - s[j]
+            s[j] += step
+            axpy(-step, solver.G + j * n, solver.slope, n)
+            moved += fabs(step) * solver.G[j * n + j] * solver.unit[j]
+        if first_moved == 0:
+            first_moved, allowed = moved, 2 * moved
+        if moved <= 1e-11 * first_moved:  # no slope can then be further off than this
+            solver.finished = True
+            return
+        if not moved <= allowed:
+            break
+        allowed /= 2
+    for j in range(n):
+        s[j], solver.slope[j] = 0, q[j]
 
 
 cdef wide_void _descend(Solver* solver, Py_ssize_t n_entries) noexcept nogil:

@@ -47,7 +47,7 @@ cdef class Slots:
     def reserve(self, cnp.ndarray cells):
         """The slot of each cell. Outcomes that are new get one, with a count of zero."""
         cdef Py_ssize_t i, n = len(cells)
-        cdef cnp.ndarray result = np.empty(n, np.int32)
+        cdef cnp.ndarray result = cnp.PyArray_EMPTY(1, [n], cnp.NPY_INT32, 0)
         cdef int32_t* found = <int32_t*>cnp.PyArray_DATA(result)
         cdef const Cell* cell = cells_of(cells)
         cdef int32_t* link = NULL

@@ -35,5 +35,5 @@ cdef class System:
     cdef Wear wear_of_A, wear_of_b
 
     cdef Block exchange(self, Py_ssize_t index, Py_ssize_t size) except *
-    cdef void accumulate(self, Terms terms, const double[::1] code, double sign) noexcept
+    cdef void accumulate(self, Terms terms, const double* code, double sign) noexcept
     cdef void list_used(self) noexcept

@@ -6,6 +6,7 @@ it is needed. That changes nothing that can be seen, so it is the part that Ctrl
 
 import numpy as np
 
+cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport fabs, sqrt
 from libc.stdlib cimport calloc, free
@@ -15,8 +16,10 @@ from fastelrl._kernels.cholesky cimport padded, solve_by_lapack, solve_in_place
 from fastelrl._kernels.lasso cimport STALLED, minimise
 from fastelrl._kernels.simd cimport wide_void
 from fastelrl._kernels.terms cimport terms_length
-from fastelrl._kernels.vectors cimport add_packed_product, axpy, dot
+from fastelrl._kernels.vectors cimport add_packed_product, axpy, dot, on_cache_line
 from fastelrl._kernels.wear cimport is_worn, record
+
+cnp.import_array()
 
 cdef Py_ssize_t LAPACK_FROM = 200
 cdef double WORK_BETWEEN_SIGNALS = 1e8
@@ -101,8 +104,8 @@ cdef class System:
             fresh += 1
         self.reserve(terms)
         self.solve(terms)
-        code = np.zeros(self.rank)
-        cdef double[::1] s = code
+        cdef cnp.ndarray code = cnp.PyArray_ZEROS(1, [self.rank], cnp.NPY_DOUBLE, 0)
+        cdef double* s = <double*>cnp.PyArray_DATA(code)
         cdef double energy = 0
         cdef double* G = <double*>calloc(n * n + 2 * n + self.largest, sizeof(double))
         if G == NULL:
@@ -121,23 +124,23 @@ cdef class System:
             raise RuntimeError("the Lasso for this task's code did not reach its optimum")
         return code
 
-    def update(self, Terms terms, code, Terms old_terms=None, old_code=None):
+    def update(self, Terms terms, cnp.ndarray code, Terms old_terms=None, cnp.ndarray old_code=None):
         """Adds a task, in place of its old terms if it has any. Nothing here can fail."""
         if old_terms is None:
             self.n_tasks += 1
             self.epoch += 1
         else:
-            self.accumulate(old_terms, old_code, -1)
-        self.accumulate(terms, code, 1)
+            self.accumulate(old_terms, <double*>cnp.PyArray_DATA(old_code), -1)
+        self.accumulate(terms, <double*>cnp.PyArray_DATA(code), 1)
         self.list_used()
 
-    cdef void accumulate(self, Terms terms, const double[::1] code, double sign) noexcept:
+    cdef void accumulate(self, Terms terms, const double* code, double sign) noexcept:
         cdef Py_ssize_t c
-        cdef double squares = dot(&code[0], &code[0], self.rank), trace = 0, pull = 0
+        cdef double squares = dot(code, code, self.rank), trace = 0, pull = 0
         for c in range(self.rank):
             self.users[c] += <int>sign * (code[c] != 0)
         with nogil:
-            _add_terms(self, terms, &code[0], sign, &trace, &pull)
+            _add_terms(self, terms, code, sign, &trace, &pull)
         record(&self.wear_of_A, squares * trace, sign)
         record(&self.wear_of_b, sqrt(squares) * pull, sign)
 
@@ -279,9 +282,9 @@ cdef void _solve_block(
     Block* block, Py_ssize_t rank, const int* used, int n_used, double ridge, double* scratch
 ) noexcept nogil:
     cdef Py_ssize_t m = block.size, n = m * n_used, c
-    cdef double* x = scratch
-    # Rows that start on a cache line are read whole by one vector load.
-    cdef double* matrix = <double*>((<size_t>(scratch + padded(n)) + 63) // 64 * 64)
+    cdef double* x = on_cache_line(scratch)
+    cdef double* matrix = x + padded(n)
+    memset(x, 0, padded(n) * sizeof(double))
     for c in range(n_used):
         memcpy(x + c * m, block.b + used[c] * m, m * sizeof(double))
     if n >= LAPACK_FROM:

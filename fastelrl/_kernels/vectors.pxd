@@ -37,3 +37,8 @@ cdef inline void add_packed_product(
         y[i] += dot(matrix, x, i + 1)
         axpy(x[i], matrix, y, i)
         matrix += i + 1
+
+
+# A vector store that straddles two cache lines stalls the next load from it. Needs 7 spare numbers.
+cdef inline double* on_cache_line(double* memory) noexcept nogil:
+    return <double*>((<size_t>memory + 63) // 64 * 64)

@@ -4,10 +4,11 @@ from abc import abstractmethod
 
 import numpy as np
 
+from fastelrl._kernels.cells import has_ending
 from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.learner import Learner
 from fastelrl.lifelong.ledger import NO_CELLS
-from fastelrl.mdp.counts import ENDING, Cells, sum_by
+from fastelrl.mdp.counts import Cells, sum_by
 from fastelrl.tasks import Task
 
 SCORING_PRIOR = 0.5
@@ -21,7 +22,7 @@ class _MLE(Learner):
         return self._frequencies(task, 0, episodic=False)
 
     def _estimate_for_scoring(self, task: Task | None, cells: Cells) -> Estimate:
-        episodic = self._ledger.episodic or bool((cells["outcome"] == ENDING).any())
+        episodic = self._ledger.episodic or has_ending(cells)
         return self._frequencies(task, SCORING_PRIOR, episodic)
 
     def _frequencies(self, task: Task | None, prior_count: float, episodic: bool) -> Estimate:

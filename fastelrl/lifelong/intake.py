@@ -23,7 +23,7 @@ class Coding:
 
     def admit(self, experience: Experience, has_data: bool) -> tuple[Self, Cells]:
         """This coding, or a larger one if labels are new, and the experience's cells in it."""
-        if not isinstance(experience, Transitions | Counts):
+        if not isinstance(experience, Experience):
             kind = type(experience).__name__
             raise TypeError(f"transitions must be Transitions or Counts, not {kind}")
         if experience.states is None and experience.actions is None and self._is_plain():

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastelrl import checks
+from fastelrl._kernels.cells import has_ending
 from fastelrl.atomic import Step, commit
 from fastelrl.checks import Flags
 from fastelrl.lifelong import estimate, plans
@@ -17,7 +18,7 @@ from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.intake import Coding, Experience, has_rewards
 from fastelrl.lifelong.labels import Labels
 from fastelrl.lifelong.ledger import Ledger
-from fastelrl.mdp.counts import ENDING, Cells, Counts
+from fastelrl.mdp.counts import Cells, Counts
 from fastelrl.mdp.model import MDP, require_an_action
 from fastelrl.mdp.transitions import Label
 from fastelrl.planning import Solution
@@ -216,7 +217,7 @@ class Learner(Saveable):
         if self._has_rewards not in (None, rewarded):
             these, those = ("have", "had none") if rewarded else ("have no", "had them")
             raise ValueError(f"these rows {these} rewards, but the learner's earlier rows {those}")
-        episodic = ledger.episodic or bool(np.count_nonzero(batch["outcome"] == ENDING))
+        episodic = ledger.episodic or has_ending(batch)
         if coding is self._coding and episodic == ledger.episodic and rewarded == self._has_rewards:
             return self, batch
         draft = object.__new__(type(self))

@@ -36,7 +36,8 @@ class Ledger:
     def prepare(self, task: Task, batch: Cells, replace: bool) -> tuple[Cells, list[Step]]:
         """The task's cells with the batch, whose slots it reserves, and the steps to store them."""
         old = self.cells.get(task)
-        cells, steps = batch, list[Step]()
+        cells = batch
+        steps: list[Step] = []
         if old is not None and replace:
             steps.append(partial(self.slots.add, old, self.slots.reserve(old), -1))
         elif old is not None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from fastelrl import checks
 from fastelrl._kernels import mbelrl as kernels
+from fastelrl._kernels.cells import has_ending
 from fastelrl._kernels.system import System
 from fastelrl._kernels.terms import Terms
 from fastelrl.atomic import Step
@@ -18,7 +19,7 @@ from fastelrl.checks import Floats
 from fastelrl.ella.basis import MAX_RANK, SharedBasis, Sparsity
 from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.learner import Learner
-from fastelrl.mdp.counts import ENDING, Cells, Counts, check_cells
+from fastelrl.mdp.counts import Cells, Counts, check_cells
 from fastelrl.mdp.dynamics import Dynamics
 from fastelrl.storage import State
 from fastelrl.tasks import Task
@@ -199,7 +200,7 @@ def transition_terms(
     checks.instance_of("counts", counts, Counts)
     prior_count = _check_prior(prior_count)
     cells = check_cells(counts.cells, counts.n_states, counts.n_actions)
-    has_endings = bool((cells["outcome"] == ENDING).any())
+    has_endings = has_ending(cells)
     if has_endings and episodic is not None and not episodic:
         raise ValueError("episodic is False, but the counts have endings")
     n_pairs = counts.n_states * counts.n_actions

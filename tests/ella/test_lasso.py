@@ -35,8 +35,8 @@ def test_agrees_with_lars(n, correlation):
 
 @given(
     seed=st.integers(0, 2**32),
-    n_rows=st.integers(1, 30),
-    n=st.integers(1, 25),
+    n_rows=st.integers(1, 30) | st.just(300),
+    n=st.integers(1, 25) | st.just(60),
     correlation=st.sampled_from([0, 0.9, 0.9999]),
     share=st.sampled_from([0, 1e-8, 1e-4, 0.1, 3]),
     twins=st.booleans(),

@@ -93,7 +93,7 @@ def test_a_feature_that_starts_to_vary_late_is_used():
 
 
 def test_dataframe_columns_are_matched_by_name():
-    X, y = related_tasks(np.random.default_rng(0), 1, 30, d=3)
+    X, y = related_tasks(np.random.default_rng(0), 1, 30, d=3, noise=0.01)
     frame = pd.DataFrame(X[0], columns=["age", "height", "weight"])
     model = fe.ELLARegressor().fit({"a": (frame, pd.Series(y[0]))})
     assert (model.n_features_in_, list(model.feature_names_in_)) == (3, list(frame))
