@@ -1,8 +1,9 @@
 """The papers' protocols, and comparisons of learners."""
 
 from fastelrl.experiments.curves import Curves, compare
+from fastelrl.experiments.eq import reproduce_eq
 from fastelrl.experiments.held_out import held_out_scores
 from fastelrl.experiments.mbelrl import reproduce_mbelrl
 from fastelrl.experiments.repeats import repeat
 
-__all__ = ["Curves", "compare", "held_out_scores", "repeat", "reproduce_mbelrl"]
+__all__ = ["Curves", "compare", "held_out_scores", "repeat", "reproduce_eq", "reproduce_mbelrl"]

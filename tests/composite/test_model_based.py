@@ -102,7 +102,7 @@ def test_a_loop_of_your_own_with_or_without_the_task(tell):
     np.testing.assert_allclose(replayed.q_values, agent.q_values)
 
 
-@pytest.mark.parametrize("holder", [None, "IndependentMLE", "PooledMLE"])
+@pytest.mark.parametrize("holder", [None, "IndependentMLE", "BayesianMBELRL"])
 def test_a_run_can_be_split_saved_and_pickled(holder, tmp_path):
     def new_agent():
         lifelong = {"learner": getattr(fe, holder)(49, 4), "world": "house"} if holder else {}
@@ -122,7 +122,7 @@ def test_a_run_can_be_split_saved_and_pickled(holder, tmp_path):
 
 
 def test_a_new_building_starts_from_what_the_learner_knows():
-    learner = fe.PooledMLE(108, 4)
+    learner = fe.BayesianMBELRL(108, 4)
     first, second = (office("coffee", world=world) for world in buildings(2, rng=0))
     planner_for(first, learner=learner, world="first").train(first, episodes=60)
     experienced = planner_for(second, learner=learner, world="second").train(second, episodes=20)

@@ -39,10 +39,13 @@ def steps(seed):
 
 
 def test_eight_processes_start_on_a_cold_cache(tmp_path):
-    processes = [start(SAMPLE, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(8)]
+    act = "import fastelrl as fe; print(fe.QLearner(1, 1000, rng=0).act(0, 0))"
+    processes = [start(act, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(8)]
     answers = set(map(answer, processes))
-    check = "from fastelrl._kernels.stepping.loops import sample; assert sample.stats.cache_hits"
-    assert answers == {answer(start(SAMPLE + check, NUMBA_CACHE_DIR=str(tmp_path)))}
+    *trace, last = answer(start(act, NUMBA_CACHE_DIR=str(tmp_path), NUMBA_DEBUG_CACHE="1")).split()
+    assert answers == {last + "\n"}
+    assert "loaded" in trace
+    assert "saved" not in trace
 
 
 def test_it_runs_where_no_cache_can_be_written(tmp_path):
@@ -65,6 +68,6 @@ def test_two_threads_give_what_one_does():
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 def test_a_child_forked_after_use_works():
-    code = f"import os\n{SAMPLE}\nchild = os.fork()\n{SAMPLE}\nassert not child or not os.wait()[1]"
+    code = f"import os\n{SAMPLE}\nassert not os.fork() or not os.wait()[1]\n{SAMPLE}"
     lines = answer(start(code, PYTHONUNBUFFERED="1")).split()
     assert lines == lines[:1] * 3
