@@ -40,19 +40,22 @@ def run(options: Namespace) -> None:
     else:
         write_csv(table, sys.stdout)
     say(f"Held out {share:.0%} of {logs.summary(log)}. Higher scores are better.")
+    n_scored = sum(len(rows) > 1 for rows in log.tasks.values())
     for part, measure in MEASURES.items():
         if part in table:
-            say(f"{part.capitalize()} ({measure}): {verdict(table, part)}.")
+            say(f"{part.capitalize()} ({measure}): {verdict(table, part, n_scored)}.")
 
 
-def verdict(table: "pd.DataFrame", part: str) -> str:
+def verdict(table: "pd.DataFrame", part: str, n_tasks: int) -> str:
     """On the best of the learners that share; the table's first line is the one that does not."""
+    from scipy.special import stdtrit
+
+    if n_tasks < 2:
+        return "it takes two tasks with held-out rows to tell whether sharing helps"
     best = table.loc[table[part].iloc[1:].idxmax()]
     gain, error = best[f"{part}_gain"], best[f"{part}_error"]
-    if not error >= 0:
-        return "it takes two tasks with held-out rows to tell whether sharing helps"
     finding = "sharing makes no clear difference"
-    if abs(gain) > 2 * error:
+    if abs(gain) > stdtrit(n_tasks - 1, 0.975) * error:  # Student's t at 95%
         finding = "sharing helps" if gain > 0 else "sharing does harm"
     lead = f"{gain:+.3g} (standard error {error:.2g})"
     return f"{finding}; {best['learner']} scores {lead} against {table['learner'].iloc[0]}"

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastelrl import domains
 from fastelrl.checks import Seed
-from fastelrl.experiments.curves import Curves, Family, Learners, compare
+from fastelrl.experiments.curves import Curves, Family, MakeLearner, compare
 from fastelrl.lifelong import MBELRL, IndependentMLE, PooledMLE
 
 ROWS = (25, 50, 100, 200, 500, 1000)
@@ -27,7 +27,7 @@ def reproduce_mbelrl(
     results = {}
     for title, (family, transition_rank, reward_rank) in DOMAINS.items():
         ranks = {"transition_rank": transition_rank, "reward_rank": reward_rank}
-        learners: Learners = {
+        learners: dict[str, MakeLearner] = {
             "MB-ELRL": partial(MBELRL, **ranks, untried="allow"),
             "Independent MLE": partial(IndependentMLE, untried="allow"),
             "Pooled MLE": partial(PooledMLE, untried="allow"),

@@ -114,6 +114,8 @@ class TextSource(Source):
         except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile) as e:
             raise ValueError(f"{self.name} cannot be unpacked: {e}") from e
         except pd.errors.ParserError as error:
+            if "read(nbytes) on source failed" in str(error):  # how pandas reports a Ctrl-C
+                raise KeyboardInterrupt from None
             if found := re.search(r"fields in line (\d+)", str(error)):
                 raise self._too_long(int(found[1]) - 1) from error
             if found := re.search(r"inside string starting at row (\d+)", str(error)):

@@ -1,0 +1,113 @@
+"""Reading logs, writing tables, saved learners, the command line and experiments."""
+
+import contextlib
+import io
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import fastelrl as fe
+from fastelrl.cli import main
+from fastelrl.io import count_log, write_csv
+
+
+def random_log(n_rows, n_tasks, n_states, seed=0):
+    """Interleaved tasks, labels as text, rewards that all differ, and five successors a state."""
+    rng = np.random.default_rng(seed)
+    state = rng.integers(n_states, size=n_rows)
+    names = np.array([f"state-{number}" for number in range(n_states)], object)
+    tasks = np.array([f"task-{number}" for number in range(n_tasks)], object)
+    return pd.DataFrame(
+        {
+            "task": rng.choice(tasks, n_rows),
+            "state": names[state],
+            "action": rng.choice(np.array(["stay", "go"], object), n_rows),
+            "reward": rng.normal(size=n_rows).round(6),
+            "next_state": names[(state + rng.integers(5, size=n_rows)) % n_states],
+            "terminated": rng.random(n_rows) < 0.1,
+        }
+    )
+
+
+class Reading:
+    params = ([1_000, 300_000], ["csv", "semicolons", "episodes", "parquet", "frame"])
+    param_names = ["rows", "source"]
+
+    def setup(self, n_rows, source):
+        frame = random_log(n_rows, 100, 20)
+        self.folder = tempfile.TemporaryDirectory()
+        self.source = Path(self.folder.name, f"log.{source}")
+        if source == "frame":
+            self.source = frame
+        elif source == "parquet":
+            frame.to_parquet(self.source)
+        elif source == "semicolons":
+            frame.to_csv(self.source, sep=";", decimal=",")
+        elif source == "episodes":
+            episode = frame["terminated"].shift(fill_value=False).cumsum()
+            frame.assign(task=episode % 100, episode=episode, next_state=None).dropna(
+                axis=1
+            ).to_csv(self.source)
+        else:
+            frame.to_csv(self.source)
+
+    def time_read_log(self, n_rows, source):
+        fe.read_log(self.source)
+
+    def time_count_log(self, n_rows, source):
+        count_log(self.source)
+
+    def peakmem_count_log(self, n_rows, source):
+        count_log(self.source)
+
+
+class Commands:
+    params = [10, 300]
+    param_names = ["tasks"]
+
+    def setup(self, n_tasks):
+        self.folder = tempfile.TemporaryDirectory()
+        self.log, self.model = (str(Path(self.folder.name, name)) for name in ("log.csv", "m.npz"))
+        random_log(300 * n_tasks, n_tasks, 20).to_csv(self.log)
+        self.time_fit(n_tasks)
+        self.learner = fe.load(self.model)
+        self.table = self.learner.policy_table()
+
+    def command(self, *arguments):
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
+            assert main(arguments) == 0
+
+    def time_fit(self, n_tasks):
+        self.command("fit", self.log, "--out", self.model)
+
+    def time_resume(self, n_tasks):
+        self.command("fit", self.log, "--resume", self.model, "--out", f"{self.model}.more")
+
+    def time_policy(self, n_tasks):
+        self.command("policy", self.model)
+
+    def time_compare(self, n_tasks):
+        self.command("compare", self.log)
+
+    def time_save(self, n_tasks):
+        self.learner.save(self.model)
+
+    def time_load(self, n_tasks):
+        fe.load(self.model)
+
+    def time_write_csv(self, n_tasks):
+        write_csv(self.table, io.StringIO())
+
+
+class Experiments:
+    params = [1, 10]
+    param_names = ["repeats"]
+
+    def time_reproduce_mbelrl(self, repeats):
+        fe.experiments.reproduce_mbelrl(repeats=repeats, rng=0, progress=False)
+
+    def track_lead_on_chain_at_50_rows(self, repeats):
+        chain = fe.experiments.reproduce_mbelrl(repeats=repeats, rng=0, progress=False)["Chain"]
+        return chain.lead("MB-ELRL", "Independent MLE")[0][chain.rows.index(50)]
