@@ -21,5 +21,6 @@ def __getattr__(name: str) -> Any:
         return import_module(f"fastelrl.{name}")
     for home, names in _HOMES.items():
         if name in names.split():
-            return getattr(import_module(f"fastelrl.{home}"), name)
+            globals()[name] = getattr(import_module(f"fastelrl.{home}"), name)
+            return globals()[name]
     raise AttributeError(f"module 'fastelrl' has no attribute {name!r}")

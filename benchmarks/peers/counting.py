@@ -35,11 +35,17 @@ def counting_race(n_states, successors):
     def check(counts):
         assert (scipy.sparse.csr_array(counts) != expected).nnz == 0
 
-    peer = {"`np.bincount`": by_bincount} if n_states <= 1000 else {"`coo_array.tocsr`": by_scipy}
+    name, peer = ("`np.bincount`", by_bincount) if n_states <= 1000 else ("`coo_array.tocsr`", by_scipy)
+
+    def with_rewards():
+        np.bincount(state * N_ACTIONS + action, reward)
+        return peer()
+
+    small = n_states < 1000
     return race(
         f"`count`, S={n_states:,}, {successors:,} successors",
         Entrant(lambda: fe.count(rows, n_states, N_ACTIONS).successors),
-        {name: Entrant(run) for name, run in peer.items()},
+        {name: Entrant(peer if small else with_rewards)},
         check,
-        note="we also sum rewards and their squares",
+        note="the peer skips the rewards" if small else "we keep reward moments for each successor",
     )

@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 from scipy.io import loadmat
 from scipy.special import expit
-from sklearn.metrics import roc_auc_score
+from scipy.stats import rankdata
 
 import fastelrl as fe
 
 N_SPLITS, N_FOLDS = 20, 3
-RIDGES = np.logspace(-2, 3.5, 12)
-ELLA_SETTINGS = list(itertools.product((2, 8), (0.5, 1.0)))
+RIDGES = list(itertools.product(np.logspace(-2, 3, 11), (True, False)))
+ELLA_SETTINGS = list(itertools.product((3, 8), (0.8, 1.0)))
 
 
 def ridge_fit(X, y, ridge, centre, logistic):
@@ -35,9 +35,10 @@ def ridge_fit(X, y, ridge, centre, logistic):
     return weights
 
 
-def ridge_models(train, ridge, logistic, pooled):
+def ridge_models(train, setting, logistic, pooled):
+    ridge, standardise = setting
     X, y = (np.concatenate(column) for column in zip(*train, strict=True))
-    mean, spread = X.mean(axis=0), np.where(X.std(axis=0) > 0, X.std(axis=0), 1)
+    mean, spread = X.mean(axis=0), np.where(standardise & (X.std(axis=0) > 0), X.std(axis=0), 1)
 
     def design(X):
         return np.column_stack([(X - mean) / spread, np.ones(len(X))])
@@ -58,11 +59,16 @@ def ella_models(train, setting, logistic):
     return model.decision_function if logistic else model.predict
 
 
+def auc(y, guess):
+    n_positive = y.sum()
+    return (rankdata(guess) @ y - n_positive * (n_positive + 1) / 2) / (n_positive * (1 - y).sum())
+
+
 def quality(predict, tasks, logistic):
     """Mean AUC over the tasks that have both classes, or minus the mean rMSE."""
     pairs = [(y, predict(task, X)) for task, (X, y) in enumerate(tasks)]
     if logistic:
-        return np.mean([roc_auc_score(y, guess) for y, guess in pairs if np.ptp(y)])
+        return np.mean([auc(y, guess) for y, guess in pairs if np.ptp(y)])
     return -np.mean([np.sqrt(np.mean((y - guess) ** 2)) for y, guess in pairs])
 
 
