@@ -3,7 +3,6 @@
 import json
 import os
 import uuid
-import zipfile
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from pathlib import Path
@@ -81,7 +80,9 @@ def read(path: PathLike) -> tuple[str, State]:
             if header["format"] != "fastelrl":
                 raise ValueError("its header is another program's")
             kind, state, version = header["kind"], header["state"], int(header["version"])
-        except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError) as error:
+        except MemoryError:
+            raise
+        except Exception as error:  # zipfile, zlib, NumPy and json each have several kinds
             raise ValueError(f"{path} is damaged, or is not a fastelrl file: {error}") from None
     if version > FORMAT_VERSION:
         raise ValueError(
