@@ -6,6 +6,10 @@ from libc.math cimport lgamma, log
 from fastelrl._kernels.vectors cimport axpy, dot
 
 
+cdef enum:
+    MAX_SIZE = 65
+
+
 cdef inline int listen(Py_ssize_t* work, Py_ssize_t more) except -1 nogil:
     # Hears Ctrl-C after every ten million or so operations.
     work[0] += more
@@ -49,17 +53,19 @@ cdef inline void add_outer(double scale, const double* x, double* out, Py_ssize_
 cdef inline void invert(double* matrix, Py_ssize_t n, Py_ssize_t first) noexcept nogil:
     # Gauss-Jordan on a positive definite matrix, in place, with the pivots from `first` on.
     # With first = 1, [[., .], [q, P]] becomes [[., .], [P^-1 q, P^-1]].
-    cdef Py_ssize_t pivot, i
+    cdef Py_ssize_t pivot, i, j
+    cdef double[MAX_SIZE] scaled, keep
     cdef double factor
     cdef double* row
     for pivot in range(first, n):
         row = matrix + pivot * n
         factor = 1 / row[pivot]
-        row[pivot] = 1
-        for i in range(n):
-            row[i] *= factor
+        for j in range(n):
+            scaled[j] = factor * (1 if j == pivot else row[j])
+            keep[j] = j != pivot
         for i in range(first, n):
-            if i != pivot:
-                factor = matrix[i * n + pivot]
-                matrix[i * n + pivot] = 0
-                axpy(-factor, row, matrix + i * n, n)
+            factor = matrix[i * n + pivot]
+            for j in range(n):
+                matrix[i * n + j] = keep[j] * matrix[i * n + j] - factor * scaled[j]
+        for j in range(n):
+            row[j] = scaled[j]

@@ -5,6 +5,7 @@ import numpy as np
 cimport numpy as cnp
 from libc.math cimport INFINITY, log
 from libc.stdlib cimport qsort
+from libc.string cimport memset
 
 from fastelrl._kernels.cells cimport Cell, cells_of
 from fastelrl._kernels.kinship cimport listen, log_rising
@@ -12,6 +13,9 @@ from fastelrl._kernels.simd cimport wide_void
 from fastelrl._kernels.vectors cimport axpy, dot
 
 cnp.import_array()
+
+cdef enum:
+    GRID = 18  # known when compiling, so that loops over the grid are vectorised
 
 
 def extent(cnp.ndarray cells):
@@ -98,42 +102,63 @@ def dirichlet_evidence(panel, const double[::1] grid, const Py_ssize_t[::1] bloc
     cdef const Py_ssize_t[::1] slot_start = panel.slot_start, visit_start = panel.visit_start
     cdef const Py_ssize_t[::1] cell_start = panel.cell_start, slot = panel.slot
     cdef const double[::1] rows = panel.rows, count = panel.count
-    cdef double[:, ::1] evidence = np.empty((blocks.shape[0], grid.shape[0]))
-    cdef double[::1] mean = np.empty(np.diff(slot_start).max(initial=0))
-    cdef Py_ssize_t i, g, block, first, n_slots, visit, cell, j, work = 0
-    cdef double strength, share, total, logs, product, prior, seen
-    cdef int step
+    cdef double[:, ::1] evidence = np.empty((blocks.shape[0], GRID))
+    cdef double[:, ::1] prior = np.empty((panel.n_slots.max(), GRID))
+    cdef Py_ssize_t i, block, first, end, work = 0
+    assert grid.shape[0] == GRID
     with nogil:
         for i in range(blocks.shape[0]):
             block = blocks[i]
-            first, n_slots = slot_start[block], slot_start[block + 1] - slot_start[block]
-            for g in range(grid.shape[0]):
-                strength, total, logs, product = 1 / grid[g] - 1, 0, 0, 1
-                for j in range(n_slots):
-                    mean[j] = 0
-                for visit in range(visit_start[block], visit_start[block + 1]):
-                    share = 1 / (1 + (rows[visit] - 1) * grid[g])
-                    total += share * rows[visit]
-                    for cell in range(cell_start[visit], cell_start[visit + 1]):
-                        mean[slot[cell] - first] += share * count[cell]
-                share = strength / total
-                for visit in range(visit_start[block], visit_start[block + 1]):
-                    if rows[visit] > 16:
-                        logs -= log_rising(strength, rows[visit])
-                    seen = strength
-                    for cell in range(cell_start[visit], cell_start[visit + 1]):
-                        prior = share * mean[slot[cell] - first]
-                        if rows[visit] > 16:
-                            logs += log_rising(prior, count[cell])
-                            continue
-                        for step in range(<int>count[cell]):  # a few rows: cheaper than a log
-                            product *= (prior + step) / seen
-                            seen += 1
-                    if product < 1e-50:
-                        logs, product = logs + log(product), 1
-                evidence[i, g] = logs + log(product) - (n_slots - 1) * log(total) / 2
-                listen(&work, 100 * (cell_start[visit_start[block + 1]] - cell_start[visit_start[block]]))
+            first, end = visit_start[block], visit_start[block + 1]
+            _weigh_block(
+                &rows[first], &cell_start[first], end - first, &slot[0], &count[0],
+                slot_start[block], slot_start[block + 1] - slot_start[block], &grid[0],
+                &prior[0, 0], &evidence[i, 0],
+            )
+            listen(&work, 1000 * (cell_start[end] - cell_start[first]))
     return evidence.base
+
+
+cdef wide_void _weigh_block(
+    const double* rows, const Py_ssize_t* cell_start, Py_ssize_t n_visits, const Py_ssize_t* slot,
+    const double* count, Py_ssize_t first_slot, Py_ssize_t n_slots, const double* grid,
+    double* prior, double* logs,
+) noexcept nogil:
+    cdef double[GRID] strength, share, total, product
+    cdef Py_ssize_t visit, cell, g, j, step, seen, unlogged = 0
+    cdef const double* own
+    memset(prior, 0, n_slots * GRID * sizeof(double))
+    for g in range(GRID):
+        strength[g], total[g], product[g], logs[g] = 1 / grid[g] - 1, 0, 1, 0
+    for visit in range(n_visits):
+        for g in range(GRID):
+            share[g] = 1 / (1 + (rows[visit] - 1) * grid[g])
+            total[g] += share[g] * rows[visit]
+        for cell in range(cell_start[visit], cell_start[visit + 1]):
+            axpy(count[cell], share, prior + (slot[cell] - first_slot) * GRID, GRID)
+    for j in range(n_slots):
+        for g in range(GRID):
+            prior[j * GRID + g] *= strength[g] / total[g]
+    for visit in range(n_visits):
+        if rows[visit] > 200:
+            for g in range(GRID):
+                logs[g] -= log_rising(strength[g], rows[visit])
+                for cell in range(cell_start[visit], cell_start[visit + 1]):
+                    logs[g] += log_rising(prior[(slot[cell] - first_slot) * GRID + g], count[cell])
+            continue
+        seen = 0  # Row by row is quicker. No row's chance is below 1e-19.
+        for cell in range(cell_start[visit], cell_start[visit + 1]):
+            own = prior + (slot[cell] - first_slot) * GRID
+            for step in range(<Py_ssize_t>count[cell]):
+                for g in range(GRID):
+                    product[g] *= (own[g] + step) / (strength[g] + seen)
+                seen, unlogged = seen + 1, unlogged + 1
+                if unlogged % 8 == 0:
+                    for g in range(GRID):
+                        if product[g] < 1e-140:
+                            logs[g], product[g] = logs[g] + log(product[g]), 1
+    for g in range(GRID):
+        logs[g] += log(product[g]) - (n_slots - 1) * log(total[g]) / 2
 
 
 def mixture_weights(const double[:, ::1] likelihood, int n_rounds):

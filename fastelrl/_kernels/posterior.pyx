@@ -122,9 +122,12 @@ cdef class Reader:
 
     def posterior(
         self, cnp.ndarray pooled, cnp.ndarray cells, const double[::1] z,
-        const double[::1] slot_offset, Py_ssize_t n_pairs,
+        const double[:, ::1] shifts, Py_ssize_t n_pairs,
     ):
-        """The posterior of the task that has `cells`, given z and each slot's reward offset.
+        """The posterior of the task that has `cells`, given z.
+
+        `shifts` has a row for each slot: its reward offset, what to add to its predicted chance
+        and, in a block's first slot, what to add to the block's predicted reward.
 
         Returns each pooled cell's chance and reward offset, and each pair's reward level, the
         variance of that level, and the strength of the Dirichlet about those chances.
@@ -150,7 +153,7 @@ cdef class Reader:
                 pair = pool[start].pair
                 block = self.find_block(pair, block)
                 level[pair] = self.predict(
-                    block, pool + start, end - start, &z[0], &slot_offset[0], chance + start,
+                    block, pool + start, end - start, &z[0], &shifts[0, 0], chance + start,
                     offset + start, &moves[pair], &pays[pair],
                 )
                 if own_end < n_own and own[own_end].pair == pair:
@@ -179,7 +182,7 @@ cdef class Reader:
 
     cdef double predict(
         self, Py_ssize_t block, const Cell* pool, Py_ssize_t n, const double* z,
-        const double* slot_offset, double* chance, double* offset, Belief* moves, Belief* pays,
+        const double* shifts, double* chance, double* offset, Belief* moves, Belief* pays,
     ) noexcept nogil:
         """What the other tasks say of one pair; returns its reward level.
 
@@ -191,7 +194,7 @@ cdef class Reader:
         if known:
             first, last = self.slot_start[block], self.slot_start[block + 1]
             moves[0], pays[0] = self.moves.belief(block, z), self.pays.belief(block, z)
-            level = dot(&self.pays.loadings[block, 0], z, self.size)
+            level = dot(&self.pays.loadings[block, 0], z, self.size) + shifts[3 * first + 2]
             late, late_level = -self.rows[block], -self.rows[block] * self.pooled_level[block]
         else:
             block = self.n_blocks
@@ -201,8 +204,9 @@ cdef class Reader:
         for i in range(n):
             if j < last and self.outcome[j] == pool[i].outcome:
                 share = LEAST_SHARE * self.count[j] / self.rows[block]
-                chance[i] = max(dot(&self.moves.loadings[j, 0], z, self.size), share)
-                offset[i] = slot_offset[j]
+                chance[i] = dot(&self.moves.loadings[j, 0], z, self.size) + shifts[3 * j + 1]
+                chance[i] = max(chance[i], share)
+                offset[i] = shifts[3 * j]
                 total += chance[i]
                 j += 1
             late += pool[i].count

@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from fastelrl._kernels.estimate import sparse_rows
 from fastelrl.checks import Floats
 from fastelrl.mdp.counts import ENDING, Cells
 from fastelrl.mdp.dynamics import Dynamics
@@ -32,18 +33,8 @@ class Estimate:
         episodic: bool,
     ) -> Self:
         """Gives each cell its chance, and shares `elsewhere` among all of a pair's outcomes."""
-        ends = cells["outcome"] == ENDING
-        share = elsewhere / (n_states + episodic)
-        ending = share * episodic
-        ending[cells["pair"][ends]] += chances[ends]
-        dynamics = Dynamics.from_entries(
-            (len(rewards), n_states),
-            cells["pair"][~ends],
-            cells["outcome"][~ends],
-            chances[~ends],
-            share * n_states if share.any() else None,
-        )
-        return cls(dynamics, rewards, ending)
+        rows = sparse_rows(cells, chances, elsewhere, n_states, episodic)
+        return cls(Dynamics(n_states, *rows[:4]), rewards, rows[4])
 
     def chances(self, pair: np.ndarray, outcome: np.ndarray) -> Floats:
         """The probability of each outcome. A state beyond the model counts as one never reached."""

@@ -19,21 +19,13 @@ _ENTRIES_AT_ONCE = 2**20
 
 
 def plan(model: MDP) -> Solution:
-    return solve(model, tol=_tolerance(model))
+    return solve(model, tol=None)  # follows the rewards, so their unit does not change a policy
 
 
 def plan_each(models: Iterator[MDP], size: int) -> Iterator[Solution]:
     """Plans in batches, so that only a few models of `size` entries exist at a time."""
     while batch := list(islice(models, 1 + _ENTRIES_AT_ONCE // size)):
-        yield from solve_many(batch, tol=[_tolerance(model) for model in batch])
-
-
-def _tolerance(model: MDP) -> float:
-    """Follows the rewards, so that their unit does not change a policy, and stays within reach."""
-    low, high = float(model.rewards.min()), float(model.rewards.max())
-    size = max(-low, high) or 1.0
-    horizon = 1 / (1 - model.gamma) if model.gamma < 1 else 1e3
-    return max(1e-7 * (high - low), 1e-13 * size * horizon**2)
+        yield from solve_many(batch)
 
 
 def table(

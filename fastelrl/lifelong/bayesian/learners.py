@@ -49,7 +49,7 @@ class _Hierarchical(Learner):
     def _mark(self, cells: dict[Task, Cells], progress: Progress) -> Checkpoint:
         return Checkpoint(cells, progress, self.n_states, self.n_actions, self._max_rank)
 
-    def _prepare(self, task: Task, cells: Cells, replace: bool = True) -> list[Step]:
+    def _prepare(self, task: Task, cells: Cells, replace: bool) -> list[Step]:
         ledger, checkpoint = self._ledger, self._checkpoint
         old = ledger.cells.get(task, NO_CELLS)
         progress = self._progress.after(old, cells, ledger.slots.n_slots)
@@ -139,7 +139,9 @@ class BayesianMBELRL(_Hierarchical):
             checks.require_memory(8.0 * np.prod(shape, dtype=float), "transition_basis")
             columns = np.zeros(shape)
             if basis is not None:
-                columns[basis.pair.repeat(basis.n_slots), basis.outcome] = basis.transition_loadings
+                columns[basis.pair.repeat(basis.shifts.n_slots), basis.outcome] = (
+                    basis.transition_loadings
+                )
             return columns.reshape(-1, shape[2])
 
     @property
@@ -168,7 +170,8 @@ class BayesianMBELRL(_Hierarchical):
         rng = np.random.default_rng(rng)
         with self._lock:
             task = self._known(task)
-            return self._build_model(self._posterior(task).draw(rng), task, untried="allow")
+            drawn = self._posterior(task).draw(rng, exploring=True)
+            return self._build_model(drawn, task, untried="allow")
 
     def assess(
         self,
@@ -202,7 +205,11 @@ class BayesianMBELRL(_Hierarchical):
                     rival = action_probabilities(mean, baseline)
                 except ValueError as error:
                     raise ValueError(f"baseline: {error}") from None
-            return assess((self.sample_model(task, rng) for _ in range(n_draws)), chosen, rival)
+            posterior = self._posterior(task)
+            drawn = (posterior.draw(rng, exploring=False) for _ in range(n_draws))
+            return assess(
+                (self._build_model(d, task, untried="allow") for d in drawn), chosen, rival
+            )
 
     def _settings(self) -> dict[str, Any]:
         return {"max_rank": self._max_rank}

@@ -4,16 +4,17 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastelrl._kernels.estimate import settle
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.basis import Basis
 from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.ledger import Ledger
-from fastelrl.mdp.counts import Cells, sum_by
+from fastelrl.mdp.counts import Cells
 
 # Mass for outcomes that no task has reached is shared by all states, though such outcomes are
 # mostly near by. Plans would use more than this as a way to jump; exploration needs no less.
 MOST_NOVELTY_IN_MEAN = 0.5
-LEAST_NOVELTY_IN_DRAWS = 0.1
+LEAST_NOVELTY_TO_EXPLORE = 0.1
 
 
 @dataclass(frozen=True)
@@ -35,37 +36,34 @@ class Posterior:
         if self.basis is None:
             return self._from_nothing(np.zeros(n_pairs), episodic)
         read = self.basis.reader.posterior(
-            self.pooled, self.cells, self.code()[0], self.basis.table.offset, n_pairs
+            self.pooled, self.cells, self.code()[0], self.basis.shifts.mean, n_pairs
         )
         novelty = min(self.basis.novelty, MOST_NOVELTY_IN_MEAN)
         return self._estimate(*read[:3], novelty / (novelty + self.ledger.slots.visits), episodic)
 
-    def draw(self, rng: np.random.Generator) -> Estimate:
+    def draw(self, rng: np.random.Generator, exploring: bool) -> Estimate:
         n_pairs, episodic = self.ledger.n_pairs, self.ledger.episodic
         if self.basis is None:
             return self._from_nothing(rng.standard_normal(n_pairs), episodic)
         z, covariance = self.code()
         z[1:] += np.linalg.cholesky(covariance) @ rng.standard_normal(len(covariance))
         chances, offsets, levels, variances, strengths = self.basis.reader.posterior(
-            self.pooled, self.cells, z, self.basis.draw_offsets(rng), n_pairs
+            self.pooled, self.cells, z, self.basis.shifts.draw(rng), n_pairs
         )
         pair = self.pooled["pair"]
         # Under a tiny strength every gamma could underflow; 0.05 already gives nearly one outcome.
         chances = rng.standard_gamma(chances * np.maximum(strengths, 0.05)[pair]) + 1e-300 * chances
-        chances /= sum_by(pair, chances, n_pairs)[pair]
         levels += np.sqrt(variances) * rng.standard_normal(n_pairs)
-        novelty = max(self.basis.novelty, LEAST_NOVELTY_IN_DRAWS)
+        novelty = max(self.basis.novelty, LEAST_NOVELTY_TO_EXPLORE * exploring)
         visits = self.ledger.slots.visits
         elsewhere = np.where(visits > 0, rng.beta(novelty, np.maximum(visits, 1)), 1)
         return self._estimate(chances, offsets, levels, elsewhere, episodic)
 
     def _estimate(
-        self, chances: Floats, offsets: Floats, levels: Floats, elsewhere: Floats, episodic: bool
+        self, chances: Floats, offsets: Floats, rewards: Floats, elsewhere: Floats, episodic: bool
     ) -> Estimate:
-        pair, n_states = self.pooled["pair"], self.ledger.n_states
-        rewards = levels + sum_by(pair, chances * offsets, len(levels))
-        elsewhere *= np.bincount(pair, minlength=len(levels)) < n_states + episodic
-        chances *= 1 - elsewhere[pair]
+        n_states = self.ledger.n_states
+        settle(self.pooled, chances, offsets, rewards, elsewhere, n_states + episodic)
         return Estimate.from_cells(self.pooled, chances, elsewhere, rewards, n_states, episodic)
 
     def _from_nothing(self, rewards: Floats, episodic: bool) -> Estimate:

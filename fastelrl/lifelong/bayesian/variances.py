@@ -39,7 +39,7 @@ def posterior_means(
         logs = log_likelihood(some)
         return np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), -200))
 
-    sample = blocks[:: 1 + (len(blocks) - 1) // _BLOCKS_AT_ONCE]
+    sample = blocks[:: 1 + (len(blocks) - 1) // _BLOCKS_AT_ONCE].copy()
     likelihood = relative(sample)
     prior = mixture_weights(likelihood, _EM_ROUNDS)
     belief = 1.0

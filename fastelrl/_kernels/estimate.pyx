@@ -1,0 +1,64 @@
+"""From a chance for each cell to the rows of a model."""
+
+import numpy as np
+
+cimport numpy as cnp
+from libc.stdint cimport int32_t
+
+from fastelrl._kernels.cells cimport Cell, cells_of, end_of_pair
+
+cnp.import_array()
+
+
+def sparse_rows(
+    cnp.ndarray cells, const double[::1] chances, const double[::1] elsewhere, Py_ssize_t n_states,
+    bint episodic,
+):
+    """CSR data, indptr and indices, then the spread (None if it is all 0) and the endings."""
+    cdef const Cell* cell = cells_of(cells)
+    cdef Py_ssize_t n = len(cells), n_pairs = elsewhere.shape[0], pair, i = 0, kept = 0
+    cdef cnp.ndarray data = np.empty(n), indices = np.empty(n, np.int32)
+    cdef cnp.ndarray indptr = np.zeros(n_pairs + 1, np.int32)
+    cdef cnp.ndarray spread = np.empty(n_pairs), ending = np.empty(n_pairs)
+    cdef double share
+    cdef bint spreads = False
+    for pair in range(n_pairs):
+        share = elsewhere[pair] / (n_states + episodic)
+        spreads |= share != 0
+        (<double*>spread.data)[pair] = share * n_states
+        (<double*>ending.data)[pair] = share * episodic
+        while i < n and cell[i].pair == pair:
+            if cell[i].outcome < 0:
+                (<double*>ending.data)[pair] += chances[i]
+            else:
+                (<double*>data.data)[kept] = chances[i]
+                (<int32_t*>indices.data)[kept] = cell[i].outcome
+                kept += 1
+            i += 1
+        (<int32_t*>indptr.data)[pair + 1] = kept
+    return data[:kept], indptr, indices[:kept], spread if spreads else None, ending
+
+
+def settle(
+    cnp.ndarray cells, double[::1] weights, const double[::1] offsets, double[::1] rewards,
+    double[::1] elsewhere, Py_ssize_t n_outcomes,
+):
+    """In place, scales each pair's `weights` to the chance that `elsewhere` leaves them.
+
+    That is all of it where the pair has a cell for every outcome. Their mean offset is added to
+    the pair's reward.
+    """
+    cdef const Cell* cell = cells_of(cells)
+    cdef Py_ssize_t n = len(cells), start, end = 0, pair, i
+    cdef double total, paid
+    while end < n:
+        start, end = end, end_of_pair(cell, end, n)
+        pair, total, paid = cell[start].pair, 0, 0
+        for i in range(start, end):
+            total += weights[i]
+            paid += weights[i] * offsets[i]
+        rewards[pair] += paid / total
+        if end - start == n_outcomes:
+            elsewhere[pair] = 0
+        for i in range(start, end):
+            weights[i] = weights[i] / total * (1 - elsewhere[pair])

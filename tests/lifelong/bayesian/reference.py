@@ -1,0 +1,464 @@
+"""Bayesian MB-ELRL in dense NumPy: the oracle of the tests, and the peer of the benchmark.
+
+Counts are (task, block, outcome) arrays, whose last outcome is the ending. Only the rule for when
+to refit is taken from the package.
+"""
+
+from types import SimpleNamespace
+
+import numpy as np
+from scipy.special import gammaln
+
+from fastelrl.lifelong.bayesian.checkpoint import Progress
+
+LEAST = 1e-14
+VARIETIES = 1 / (1 + 2.0 ** np.r_[14, 12, 10, 9:-3:-1, -4, -7, -10])
+
+
+def ratio(top, bottom):
+    return top / np.where(bottom > 0, bottom, np.inf)
+
+
+def upper_median(values):
+    return np.sort(values)[len(values) // 2]
+
+
+def log_rising(x, n):
+    return gammaln(x + n) - gammaln(x)
+
+
+def mixture_means(logs, informative, grid, noise=None, sceptical=False):
+    if not informative.any():
+        return np.full(len(informative), grid.mean())
+    likelihood = np.exp(np.maximum(logs - logs.max(axis=1, keepdims=True), -200))
+    prior = np.full(len(grid), 1 / len(grid))
+    for _ in range(20):
+        prior = prior * (1 / (likelihood @ prior) @ likelihood) + 0.5 / len(grid)
+        prior /= prior.sum()
+    weights = np.tile(prior, (len(informative), 1))
+    weights[informative] *= likelihood
+    if noise is not None:
+        weights /= grid + np.where(informative, noise, upper_median(noise[informative]))[:, None]
+    gain = np.log(likelihood @ prior / likelihood[:, 0]).sum() if sceptical else np.inf
+    return weights @ grid / weights.sum(axis=1) * max(1 / (1 + np.exp(min(1 - gain, 50))), 0.02)
+
+
+def shrunk(square, noise, dof, default, least=LEAST, sceptical=False):
+    informative = dof > 1e-6
+    if not informative.any():
+        return np.full(len(dof), max(default, least))
+    s, u = square[informative], (0 * square if noise is None else noise)[informative]
+    top, level = max(s.max(), u.min(), 10 * least), np.maximum(s, u)
+    lowest = level[level > 2 * least].min(initial=top)
+    bottom = max(lowest * min(0.01, 0.1 / np.sqrt(dof.sum())), least)
+    grid = np.geomspace(bottom, top, min(int(2 * np.log(top / bottom)) + 2, 48))
+    grid = np.r_[least, grid] if level.min() <= 2 * least else grid
+    total = grid + u[:, None]
+    logs = -dof[informative, None] / 2 * (np.log(total) + s[:, None] / total)
+    return mixture_means(logs, informative, grid, noise, sceptical)
+
+
+class Side:
+    """y is (task, slot); `block` gives each slot's block."""
+
+    def __init__(self, n, y, block, metric, dof, noise, variety):
+        self.n, self.y, self.block, self.metric, self.dof = n, y, block, metric, dof
+        self.noise, self.variety, self.departure = noise, variety, variety
+        self.first = np.searchsorted(block, np.arange(n.shape[1]))
+        self.level_precision = self.level_mean = 0 * dof
+        self.credence, self.squares = 1, self.by_block(y * y * metric, 1)
+
+    def by_block(self, of_slots, axis=0):
+        return np.add.reduceat(of_slots, self.first, axis)
+
+    def start(self, rank, patterns, action, n_actions):
+        self.relevance = np.full(rank, 1 / max(rank, 1))
+        self.mix = np.zeros((n_actions, 2, rank))
+        self.x = np.eye(n_actions)[action[self.block], :, None] * patterns[:, None]
+        self.x = self.x.reshape(len(patterns), -1)
+
+    def solve(self, moments):
+        size = moments.shape[1]
+        self.w = self.n / (self.n * self.departure + self.noise)
+        self.wy = self.w[:, self.block] * self.y
+        self.mean = self.x @ self.mix.reshape(self.x.shape[1], -1)
+        prior = np.c_[self.level_precision, 1 / np.outer(self.variety, self.relevance)]
+        A = (self.w.T @ moments.reshape(len(moments), -1)).reshape(-1, size, size)
+        A.reshape(len(A), -1)[:, :: size + 1] += prior
+        means = np.c_[
+            self.level_mean[self.block], self.mean * self.variety[self.block, None] ** 0.5
+        ]
+        self.Sigma = np.linalg.inv(A)
+        b = self.wy.T @ moments[:, 0] + prior[self.block] * means
+        self.L = (self.Sigma[self.block] @ b[:, :, None])[:, :, 0]
+        self.gram = self.by_block(self.L[:, :, None] * (self.L * self.metric[:, None])[:, None])
+        self.on = self.dof > 0
+        self.G = (self.gram + self.dof[:, None, None] * self.Sigma) * self.on[:, None, None]
+        self.G = self.G.reshape(len(A), -1)
+        self.pull = self.L * (self.metric * self.on[self.block])[:, None]
+
+    def residuals(self, moments):
+        z, flat = moments[:, 0], moments.reshape(len(moments), -1)
+        fitted = (z[:, :, None] * z[:, None]).reshape(flat.shape) @ self.gram.reshape(
+            self.G.shape
+        ).T
+        error = self.squares - 2 * self.by_block(self.y * (z @ self.pull.T), 1) + fitted
+        kept = np.maximum(1 - self.w * ratio(flat @ self.G.T - fitted, self.dof), 0.02)
+        weight = self.w**2 * self.on
+        self.sums = [
+            (weight * term).sum(axis=0)
+            for term in (np.maximum(error, 0), kept, ratio(kept, self.n))
+        ]
+        noise = self.noise * np.where(self.on, ratio(self.sums[2], self.sums[1]), 1)
+        information = self.sums[1] * self.dof
+        return ratio(self.sums[0], information), noise, information * (self.departure + noise) ** 2
+
+    def update_prior(self):
+        """Returns each column's evidence."""
+        metric = (self.metric * self.on[self.block])[:, None]
+        variance = np.einsum("bii->bi", self.Sigma)[:, 1:]
+        left = variance / np.outer(self.variety, self.relevance)
+        gap = self.L[:, 1:] / self.variety[self.block, None] ** 0.5 - self.mean
+        evidence = self.dof @ np.log(left) + (
+            metric * (self.L[:, 1:] ** 2 / variance[self.block] - self.mean**2 / self.relevance)
+        ).sum(axis=0)
+        firmness = ((self.x**2).T @ (metric * (1 - left)[self.block])).reshape(self.mix.shape)
+        firmness = 1.5 * np.maximum(firmness, 0) / self.relevance
+        pull = (self.x.T @ (metric * gap)).reshape(self.mix.shape) / self.relevance
+        pull, loose = pull + firmness * self.mix, 1 + 0.05 * firmness
+        total = 5 + (firmness / loose).sum(axis=0)
+        common = (pull / loose).sum(axis=0) / total
+        own = 0.05 * (pull - firmness * common) / loose
+        evidence -= (5 * common**2 + np.log(total / 5)).sum(axis=0)
+        evidence -= (20 * own**2 + np.log(loose)).sum(axis=(0, 1))
+        self.mix = common + own
+        energy = (metric * gap**2).sum(axis=0)
+        self.relevance = np.clip(energy / (self.dof @ (1 - left) + 1e-9), 1e-4, 10)
+        return self.credence * evidence / 2
+
+    def update_departure(self, moments, by_block):
+        square, noise, dof = self.residuals(moments)
+        if by_block:
+            share = shrunk(square / self.variety, noise / self.variety, dof, 1, 1e-3)
+        else:
+            excess = self.variety @ (self.sums[0] - self.dof * self.noise * self.sums[2])
+            total = self.variety**2 @ (self.dof * self.sums[1])
+            share = max(excess / total, 0.01) if total else 1
+        self.departure = self.variety * np.minimum(share, 1)
+
+
+def solve_codes(precision, pull):
+    """E[code] and its covariance, from the sums of w E[L'L] and of w y'L."""
+    covariance = np.linalg.inv(precision[..., 1:, 1:] + np.eye(pull.shape[-1] - 1))
+    return (covariance @ (pull - precision[..., 0])[..., 1:, None])[..., 0], covariance
+
+
+def moments_of(codes, covariance=0):
+    z = np.c_[np.ones(len(codes)), codes]
+    moments = z[:, :, None] * z[:, None]
+    moments[:, 1:, 1:] += covariance
+    return moments
+
+
+def find_moments(sides, n_tasks, rank):
+    codes = np.random.default_rng(0).standard_normal((n_tasks, rank))
+    for side in sides:
+        side.departure = 0.3 * side.variety
+    for sweep in range(-4, 18):
+        if not codes.shape[1]:
+            break
+        if sweep <= 0:
+            codes, _, turn = np.linalg.svd(codes, full_matrices=False)
+            moments = moments_of(codes * np.sqrt(n_tasks))
+            for side in sides:
+                side.mix, side.relevance = side.mix @ turn.T, np.full(rank, 1 / rank)
+        precision = pull = worth = 0
+        for side in sides:
+            side.solve(moments)
+            precision, pull = precision + side.w @ side.G, pull + side.wy @ side.pull
+            worth = worth + side.update_prior()
+            if sweep > 0 and sweep % 3 == 2:
+                side.update_departure(moments, by_block=sweep > 12)
+        codes, covariance = solve_codes(precision.reshape(moments.shape), pull)
+        doubt = np.einsum("tii->ti", covariance)
+        scale = np.sqrt(codes.var(axis=0) + doubt.mean(axis=0))
+        worth += np.log(doubt / scale**2).sum(axis=0) / 2
+        kept = worth >= (0.5 if sweep > 2 and sweep % 3 == 2 else -np.inf)
+        codes = ((codes - codes.mean(axis=0)) / scale)[:, kept]
+        moments = moments_of(codes, (covariance / np.outer(scale, scale))[:, kept][:, :, kept])
+        for side in sides:
+            side.mix, side.relevance = (
+                (side.mix * scale)[..., kept],
+                (side.relevance * scale**2)[kept],
+            )
+    if codes.shape[1]:
+        return moments
+    for side in sides:
+        side.departure = side.variety
+    return np.ones((n_tasks, 1, 1))
+
+
+class Basis:
+    """Fitted to (task, pair, outcome) counts, mean rewards and scatters."""
+
+    def __init__(self, count, mean, scatter, n_actions, max_rank):
+        self.pair = np.flatnonzero(count.any(axis=(0, 2)))
+        self.pooled = count.sum(axis=0)[self.pair]
+        self.block, self.outcome = np.nonzero(self.pooled)
+        self.slots = self.pair[self.block], self.outcome
+        count, mean, scatter = (array[:, *self.slots] for array in (count, mean, scatter))
+        self.first = np.searchsorted(self.block, np.arange(len(self.pair)))
+        self.n, self.slot_rows = self.by_block(count), count.sum(axis=0)
+        self.rows, self.n_tasks = self.n.sum(axis=0), (self.n > 0).sum(axis=0)
+        self.n_slots, self.share = np.bincount(self.block), self.slot_rows / self.rows[self.block]
+        self.frequency = ratio(count, self.n[:, self.block])
+        self.sides = self.moves, self.pays = (
+            self.transitions(count),
+            self.rewards(count, mean, scatter),
+        )
+
+        rank = min(max_rank, (len(count) - 1) // 2)
+        for side, patterns in zip(self.sides, self.patterns(n_actions), strict=True):
+            side.start(rank, patterns, self.pair % n_actions, n_actions)
+        moments = find_moments(self.sides, len(count), rank)
+        for side in self.sides:
+            side.solve(moments)
+        self.novelty = 1
+        for _ in range(5):
+            expected = np.log((self.novelty + self.rows - 0.5) / (self.novelty + 0.5)).sum()
+            self.novelty = (len(self.block) - len(self.pair) + 0.5) / (expected + 0.5)
+
+    def by_block(self, of_slots):
+        return np.add.reduceat(of_slots, self.first, -1)
+
+    def centred(self, of_slots, weights):
+        return of_slots - self.by_block(weights * of_slots)[..., self.block]
+
+    def transitions(self, count):
+        metric = (self.rows + self.n_slots)[self.block] / (self.slot_rows + 1)
+        dof = self.by_block(self.share * (1 - self.share) * metric) * (self.n_tasks > 1)
+        informative = (dof > 0) & (self.rows > self.n_tasks)
+        (task, slot), (visitor, block) = np.nonzero(count), np.nonzero(self.n)
+        logs = []
+        for variety in VARIETIES:
+            w, strength = self.n / (1 + (self.n - 1) * variety), 1 / variety - 1
+            total = w.sum(axis=0)
+            prior = (
+                strength
+                * np.einsum("tj,tj->j", w[:, self.block], self.frequency)
+                / total[self.block]
+            )
+            logs.append(
+                np.bincount(self.block[slot], log_rising(prior[slot], count[task, slot]))
+                - np.bincount(block, log_rising(strength, self.n[visitor, block]))
+                - (self.n_slots - 1) * np.log(total) / 2
+            )
+        variety = mixture_means(np.transpose(logs)[informative], informative, VARIETIES, None, True)
+        return Side(self.n, self.frequency, self.block, metric, dof, 1 - variety, variety)
+
+    def offsets(self, count, mean, scatter):
+        rows, slot_mean = self.slot_rows, (count * mean).sum(axis=0) / self.slot_rows
+        gap, dof = self.centred(slot_mean, self.share), self.rows - self.n_slots
+        inside = self.by_block((scatter + count * (mean - slot_mean) ** 2).sum(axis=0))
+        noise = shrunk(ratio(inside, dof), None, dof, 1)
+        contrast = np.maximum(self.rows - self.by_block(rows**2) / self.rows, 1e-9)
+        square, dof = self.by_block(rows * gap**2) / contrast, self.n_slots - 1.0
+        prior = (noise / shrunk(square, noise * dof / contrast, dof, 0, sceptical=True))[self.block]
+        own = count * (mean - slot_mean + gap)
+        others = self.centred(
+            (rows * gap - own) / np.maximum(rows - count + prior, 1e-3), self.frequency
+        )
+        benefit = upper_median(noise) + LEAST * np.count_nonzero(count)
+        slope = ((others * own).sum() + benefit) / ((count * others**2).sum() + benefit)
+        weight = rows / (rows + prior)
+        offset = weight * self.centred(gap, weight / self.by_block(weight)[self.block])
+        return np.clip(3 * slope - 1, 0, 1) * self.centred(offset, self.share)
+
+    def rewards(self, count, mean, scatter):
+        self.origin = (count * mean).sum() / count.sum()
+        self.unit = np.sqrt((scatter + count * (mean - self.origin) ** 2).sum() / count.sum())
+        mean, scatter = (mean - self.origin) / self.unit, scatter / self.unit**2
+        self.offset = self.offsets(count, mean, scatter)
+        mean = mean - self.offset
+        level = self.by_block(self.frequency * mean)
+        scatter = self.by_block(scatter + count * (mean - level[:, self.block]) ** 2)
+        self.level = (self.n * level).sum(axis=0) / self.rows
+        level = level - self.level
+
+        dofs = np.maximum(self.n - 1, 0)
+        dof, inside, between = (term.sum(axis=0) for term in (dofs, scatter, self.n * level**2))
+        squares, square_dof = (scatter**2).sum(axis=0), (dofs**2).sum(axis=0)
+        normal = ratio(inside**2 - squares, dof**2 - square_dof) * (square_dof + 2 * dof)
+        size = ratio(inside, dof) @ ratio(dofs**2, self.n).sum(axis=0) + LEAST
+        self.jump = np.sqrt(max((squares - normal)[dof**2 > square_dof].sum() / size, 0))
+        kurtosis = self.jump**2 * dof.sum() / (inside.sum() + LEAST)
+        repeats = (self.n_tasks - 1).sum()
+        half = between.sum() / repeats / 2 if repeats else 0.5
+        noise = shrunk(ratio(inside, dof), None, dof / (1 + kurtosis), half)
+        noise = np.maximum(noise, np.minimum(self.jump**2, between) / self.rows)
+
+        blocks, ones = np.arange(len(noise)), np.ones(len(noise))
+        side = Side(self.n, level, blocks, ones, ones * (self.n_tasks > 1), noise, 0.3 * noise)
+        side.credence = (1 + kurtosis * self.n_tasks.sum() / self.rows.sum()) ** (-1 / 3)
+        side.start(0, np.zeros((len(noise), 2)), 0 * blocks, 1)
+        side.solve(no_codes := np.ones((len(count), 1, 1)))
+        for _ in range(2):
+            square, error, dof = side.residuals(no_codes)
+            side.variety = shrunk(square, error, dof / (1 + kurtosis), 0.25, sceptical=True)
+            side.departure = side.variety
+            side.solve(no_codes)
+        means = side.L[:, 0] + self.level
+        self.centre = upper_median(means)
+        doubt = shrunk((means - self.centre) ** 2, side.Sigma[:, 0, 0], ones, 1)
+        side.level_precision, side.level_mean = 1 / doubt, self.centre - self.level
+        self.centre_doubt = upper_median(doubt)
+        return side
+
+    def patterns(self, n_actions):
+        of_state = np.eye(self.pooled.shape[1])[self.pair // n_actions].T
+        of_state = ratio(of_state, (of_state @ self.rows)[:, None])
+        value = reward = of_state @ (self.rows * self.level)
+        step = 0.9 * of_state @ self.pooled
+        for _ in range(10):
+            value = reward + step @ value
+        heights = self.centred(np.array([value[self.outcome], self.share]), self.share)
+        lengths = np.sqrt(self.by_block(self.share * heights**2) + 1e-6)[:, self.block]
+        level = self.level - np.average(self.level, weights=self.rows)
+        level /= np.sqrt(np.average(level**2, weights=self.rows) + 1e-6)
+        return (self.share * heights / lengths).T, np.c_[np.ones(len(level)), level]
+
+    def code(self, count, total):
+        n, total = count.sum(axis=1)[self.pair], total.sum(axis=1)[self.pair]
+        y = ratio(count[self.slots], n[self.block])
+        level = ratio(total - n * self.origin, n) / self.unit - self.by_block(y * self.offset)
+        precision = pull = 0
+        for side, seen in ((self.moves, y), (self.pays, level - self.level)):
+            w = n / (n * side.departure + side.noise)
+            precision, pull = precision + w @ side.G, pull + (w[side.block] * seen) @ side.pull
+        return np.append(1, solve_codes(precision.reshape(len(pull), -1), pull)[0])
+
+    def belief(self, side, z, n_pairs, unknown):
+        """The side's variances for every pair; `unknown` is the doubt where there is no block."""
+
+        def everywhere(known, default):
+            values = np.full(n_pairs, default, float)
+            values[self.pair] = known
+            return values
+
+        variety = upper_median(side.variety)
+        return SimpleNamespace(
+            noise=everywhere(side.noise, upper_median(side.noise)),
+            variety=everywhere(side.variety, variety),
+            departure=everywhere(side.departure, variety),
+            doubt=everywhere(side.Sigma @ z @ z, unknown),
+            level_doubt=everywhere(side.Sigma[:, 0, 0], unknown or np.inf),
+        )
+
+    def model(self, count, total, all_count, all_total):
+        """Chances (pair, outcome) and rewards, from a task's and all tasks' counts and totals."""
+        z, n_pairs = self.code(count, total), len(count)
+        moves = self.belief(self.moves, z, n_pairs, 0)
+        pays = self.belief(self.pays, z, n_pairs, self.centre_doubt)
+        chance, offset, late = np.zeros(count.shape), np.zeros(count.shape), all_count.copy()
+        predicted = np.maximum(self.moves.L @ z, 0.05 * self.share)
+        chance[self.slots] = predicted / self.by_block(predicted)[self.block]
+        offset[self.slots], late[self.pair] = self.offset, late[self.pair] - self.pooled
+        level = np.full(n_pairs, self.centre)
+        level[self.pair] = self.pays.L @ z + self.level
+
+        def levels(count, total):
+            return ((total - self.origin * count) / self.unit - count * offset).sum(axis=1)
+
+        def add_late(belief, level_doubt):
+            scatter = belief.variety + belief.noise / n
+            share = late.any(axis=1) / (1 + scatter / level_doubt)
+            belief.doubt = (1 - share) ** 2 * belief.doubt + share**2 * scatter
+            return share
+
+        n, late_level = np.maximum(late.sum(axis=1), 1), levels(all_count, all_total)
+        late_level[self.pair] -= self.rows * self.level
+        chance += add_late(moves, moves.level_doubt)[:, None] * (late / n[:, None] - chance)
+        gap = late_level / n - level
+        surprise = gap**2 - 9 * (pays.variety + (pays.noise + self.jump * abs(gap)) / n)
+        level += add_late(pays, np.maximum(pays.level_doubt, surprise)) * gap
+
+        own, n_slots = count.any(axis=1), (all_count > 0).sum(axis=1)
+        mine, n = count[own], count.sum(axis=1)[own]
+        strength = (moves.noise / (moves.departure + moves.doubt))[own]
+        vague = (chance[own] + 1 / (n_slots[own, None] + 1)) / 2
+        odds = log_rising(vague, mine) - log_rising(strength[:, None] * chance[own] + 1e-300, mine)
+        odds = odds.sum(axis=1) + log_rising(strength, n) - log_rising(1, n)
+        trust = own_weight(moves.departure[own], moves.noise[own] / n, moves.noise[own], odds)
+        chance[own] += trust[:, None] * (mine / n[:, None] - chance[own])
+        gap = levels(count, total)[own] / n - level[own]
+        usual = (pays.departure + pays.doubt)[own] + (pays.noise[own] + self.jump * abs(gap)) / n
+        vague = np.maximum(gap**2, 1)
+        odds = (np.log(usual / (usual + vague)) + gap**2 * (1 / usual - 1 / (usual + vague))) / 2
+        level[own] += own_weight(pays.departure[own], pays.noise[own] / n, vague, odds) * gap
+        return chance, self.origin + self.unit * (level + (chance * offset).sum(axis=1))
+
+
+def own_weight(departure, error, vague, log_odds):
+    share, odds = np.array([[0.002], [0.1], [0.6]]), np.exp(np.minimum(log_odds, 50))
+    logs = np.log([0.97, 0.02, 0.01]) + np.log1p(share * (odds - 1)).sum(axis=1)
+    posterior = np.exp(logs - logs.max())
+    odd = posterior @ (share * odds / (1 + share * (odds - 1))) / posterior.sum()
+    trust = departure / (departure + error)
+    return trust + odd * np.maximum(vague / (vague + error) - trust, 0)
+
+
+class Learner:
+    """Keeps each task's count, reward total and total of squares; refits when the package would."""
+
+    def __init__(self, n_states, n_actions, max_rank=8):
+        self.n_states, self.n_actions, self.max_rank = n_states, n_actions, max_rank
+        self.tasks, self.pooled = {}, np.zeros((3, n_states * n_actions, n_states + 1))
+        self.progress = self.checkpoint = Progress()
+
+    def partial_fit(self, task, rows):
+        shape, outcome = self.pooled.shape, rows.next_state
+        if rows.terminated is not None:
+            outcome = np.where(rows.terminated, self.n_states, outcome)
+        cell = (rows.state * self.n_actions + rows.action) * shape[2] + outcome
+        new = [np.bincount(cell, rows.reward**power, self.pooled[0].size) for power in range(3)]
+        new = np.reshape(new, shape)
+        self.tasks[task] = sums = self.tasks.get(task, 0) + new
+        self.pooled = self.pooled + new
+        means = sums[1][sums[0] > 0] / sums[0][sums[0] > 0]
+        size = len(self.tasks), self.progress.n_rows + len(cell), np.count_nonzero(self.pooled[0])
+        bounds = min(self.progress.low, means.min()), max(self.progress.high, means.max())
+        self.progress = Progress(*size, *bounds)
+        if self.progress.outgrows(self.checkpoint):
+            self.checkpoint, self.then, self.basis = self.progress, dict(self.tasks), None
+
+    def model(self, task):
+        """(S, A, S) transitions and (S, A) rewards."""
+        if self.basis is None:
+            ordered = [self.then[name] for name in sorted(self.then, key=repr)]
+            count, total, squares = np.stack(ordered, axis=1)
+            mean = ratio(total, count)
+            scatter = np.maximum(squares - total * mean, 0)
+            self.basis = Basis(count, mean, scatter, self.n_actions, self.max_rank)
+        own = self.tasks.get(task, 0 * self.pooled)
+        chance, rewards = self.basis.model(*own[:2], *self.pooled[:2])
+        n_outcomes = self.n_states + self.pooled[0, :, -1].any()
+        novelty = min(self.basis.novelty, 0.5)
+        elsewhere = novelty / (novelty + self.pooled[0].sum(axis=1, keepdims=True))
+        elsewhere *= (self.pooled[0] > 0).sum(axis=1, keepdims=True) < n_outcomes
+        chance = (1 - elsewhere) * chance[:, :-1] + elsewhere / n_outcomes
+        shape = self.n_states, self.n_actions
+        return chance.reshape(*shape, -1), rewards.reshape(shape)
+
+    def policy(self, task, gamma=0.95):
+        """By policy iteration, over the actions that some task has tried."""
+        transitions, rewards = self.model(task)
+        tried = self.pooled[0].any(axis=1).reshape(rewards.shape)
+        rewards = np.where(tried | ~tried.any(axis=1, keepdims=True), rewards, -np.inf)
+        states, policy = np.arange(self.n_states), rewards.argmax(axis=1)
+        while True:
+            system = np.eye(self.n_states) - gamma * transitions[states, policy]
+            values = np.linalg.solve(system, rewards[states, policy])
+            q_values = rewards + gamma * transitions @ values
+            if (q_values.max(axis=1) - values).max() <= 1e-10 * np.abs(values).max():
+                return policy
+            policy = q_values.argmax(axis=1)
