@@ -23,8 +23,10 @@ from fastelrl.mdp.transitions import Transitions
 from fastelrl.storage import State
 from fastelrl.tasks import Task, check_task
 
-# Without a discount, a longer way to the unknown would look as good as a shorter one.
-_HIGHEST_EXPLORING_GAMMA = 0.999
+# A step that surprises calls for as much further trying as this many ordinary ones.
+_SURPRISE_WEIGHT = 80
+# Other worlds' visits to a pair stand in for at most this many of the agent's own.
+_MOST_BORROWED = 10
 
 
 @dataclass(frozen=True)
@@ -246,16 +248,19 @@ class ModelBasedEQLearner(Agent):
         outcomes = self._believed_outcomes()
         memory = self._memory
         visits = memory.sum_by_pair(memory.counts)
-        n_steps, needed = int(visits.sum()), exploration.tries_needed(memory.pair, memory.counts)
+        n_steps = int(visits.sum())
+        doubt = n_steps + _SURPRISE_WEIGHT * exploration.surprises(memory.pair, memory.counts)
+        needed = exploration.tries_needed(doubt, int(np.count_nonzero(visits)))
         if self._learner is not None:
-            visits = exploration.evidence(self._learner, self._name).ravel()
+            own, shared = exploration.evidence(self._learner, self._name)
+            visits = np.minimum(shared, own + _MOST_BORROWED).ravel()
             visits = visits * (memory.sum_by_pair(outcomes.probability) > 0)
         wanted = np.maximum(needed - visits, 0) * self._stakes.available.ravel()
         is_lure = np.tile(wanted > 0, (self._n_stages, 1))
         stages, unjudged = np.nonzero(~memory.judged.T)
         is_lure[stages, outcomes.pair[unjudged]] = True
         lure = np.where(is_lure, self._bound(outcomes, 1) or 1.0, np.nan)
-        q = self._plan(outcomes, lure, min(self._gamma, _HIGHEST_EXPLORING_GAMMA))
+        q = self._plan(outcomes, lure, min(self._gamma, exploration.HIGHEST_GAMMA))
         steps_left = min(50 + n_steps // 10, steps_per_call(self.n_actions))
         n_wanted = int(np.count_nonzero(wanted))
         return _Expedition(q, wanted.reshape(1, *self._shape), n_wanted, steps_left)
@@ -270,7 +275,7 @@ class ModelBasedEQLearner(Agent):
             initial=max(sign * self._stakes.best, 0)
         )
         if self._stakes.world_rewards:
-            horizon = 1 / (1 - min(self._gamma, _HIGHEST_EXPLORING_GAMMA)) + self._n_stages
+            horizon = 1 / (1 - min(self._gamma, exploration.HIGHEST_GAMMA)) + self._n_stages
             bound += 2 * horizon * (sign * outcomes.reward).max(initial=0)
         return float(bound)
 

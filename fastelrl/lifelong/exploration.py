@@ -12,8 +12,8 @@ from fastelrl.lifelong.learner import Learner
 from fastelrl.mdp.model import require_an_action
 from fastelrl.tasks import Task
 
-_SURPRISE_WEIGHT, _STEP_WEIGHT = 5, 1 / 16
-_MOST_BORROWED = 10
+# Without a discount, a longer way to the unknown would look as good as a shorter one.
+HIGHEST_GAMMA = 0.999
 
 
 def require_fit(learner: Any, shape: tuple[int, int], other: str) -> None:
@@ -40,21 +40,23 @@ def allowed(learner: Learner, available: Flags) -> Flags:
     return both
 
 
-def evidence(learner: Learner, task: Task | None) -> NDArray:
-    """(S, A) visits behind the task's model: its own, and a limited number from other tasks."""
+def evidence(learner: Learner, task: Task | None) -> tuple[NDArray, NDArray]:
+    """(S, A) visits: the task's own, and all that stand behind its model."""
     pooled = learner.visits(None)
     own = np.zeros_like(pooled) if name_or_none(learner, task) is None else learner.visits(task)
-    return own if isinstance(learner, IndependentMLE) else np.minimum(pooled, own + _MOST_BORROWED)
+    return own, own if isinstance(learner, IndependentMLE) else pooled
 
 
-def tries_needed(pair: NDArray, counts: NDArray) -> int:
-    """How often a pair must be tried to count as known, from the counts of all pairs' outcomes.
+def tries_needed(n_steps: float, n_pairs: int) -> int:
+    """How often each of `n_pairs` should have been tried after this many steps.
 
-    It grows as the square root of experience, so every pair is tried without end, at a cost that
-    fades. It grows fastest with surprises: steps that did not have their pair's commonest outcome.
+    It grows as a square root, so every pair is tried without end, at a cost that fades.
     """
+    return 1 + int(np.sqrt(n_steps / max(n_pairs, 1)) / 4)
+
+
+def surprises(pair: NDArray, counts: NDArray) -> float:
+    """How many steps missed their pair's commonest outcome, from the count of each outcome."""
     commonest = np.zeros(pair.max(initial=0) + 1)
     np.maximum.at(commonest, pair, counts)
-    n_steps = counts.sum()
-    doubt = _SURPRISE_WEIGHT * (n_steps - commonest.sum()) + _STEP_WEIGHT * n_steps
-    return 1 + int(np.sqrt(doubt / max(np.count_nonzero(commonest), 1)))
+    return counts.sum() - commonest.sum()

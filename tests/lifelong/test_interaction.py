@@ -1,0 +1,156 @@
+import copy
+import pickle
+from functools import partial
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import fastelrl as fe
+from tests.composite.reference import corridor
+from tests.mdp.environments import Corridor, live
+
+LEARNERS = [
+    fe.BayesianMBELRL,
+    fe.EmpiricalBayes,
+    fe.IndependentMLE,
+    fe.PooledMLE,
+    partial(fe.MBELRL, transition_rank=2, reward_rank=2),
+]
+each_learner = pytest.mark.parametrize("make", LEARNERS)
+
+
+@each_learner
+def test_it_finds_the_far_reward_in_the_river(make):
+    river, learner = fe.domains.river_swim(), make(6, 2)
+    history = fe.interact(learner, "river", river, episodes=1, max_steps=3000, rng=0)
+    assert history.returns[0] > 700
+    assert learner.policy("river").tolist() == [1] * 6
+    assert learner.visits("river").sum() == 3000
+
+
+def test_related_tasks_cut_the_reward_lost():
+    *earlier, new = fe.domains.clustered(31, rng=0)
+    experienced = fe.BayesianMBELRL(12, 3).fit(
+        {name: task.sample(500, horizon=50, rng=name) for name, task in enumerate(earlier)}
+    )
+    best = 20 * fe.evaluate(new, fe.solve(new).policy, horizon=50, gamma=1)[0]
+
+    def lost(learner, seed):
+        history = fe.interact(
+            copy.deepcopy(learner), "new", new, episodes=20, max_steps=50, rng=seed
+        )
+        return best - history.returns.sum()
+
+    fresh = fe.BayesianMBELRL(12, 3)
+    assert sum(lost(experienced, s) for s in range(4)) < sum(lost(fresh, s) for s in range(4)) / 2
+
+
+@each_learner
+def test_it_takes_an_action_that_plans_from_logs_avoid(make):
+    world = corridor(2, rewards=[[1, 2], [1, 2]])
+    learner = make(2, 2).fit({name: world.sample(200, [0, 0], rng=name) for name in range(5)})
+    assert learner.policy(0)[0] == 0
+    history = fe.interact(learner, "new", world, episodes=10, max_steps=20, rng=0)
+    assert history.returns[-3:].max() == 40
+
+
+@pytest.mark.parametrize("make", LEARNERS[:3])
+def test_it_goes_through_a_door_that_was_shut_in_every_other_task(make):
+    opened = corridor(4, rewards=[[0.1, 0], [0, 0], [0, 0], [0, 1]])
+    transitions, rewards = opened.to_dense()
+    transitions[2, 1] = [0, 0, 1, 0]
+    shut = fe.MDP(transitions, rewards, 0.9, initial=opened.initial)
+    learner = make(4, 2).fit({name: shut.sample(1000, rng=name) for name in range(10)})
+    history = fe.interact(learner, "new", opened, episodes=30, max_steps=20, rng=0)
+    assert history.returns[-10:].max() == 17
+
+
+def test_a_state_at_the_edge_of_an_episode_is_not_chased_for_ever():
+    world = corridor(9, rewards=np.eye(9, 2) * (np.arange(9) == 0)[:, None])
+    history = fe.interact(fe.IndependentMLE(9, 2), 0, world, episodes=8000, max_steps=3, rng=0)
+    assert history.returns[4000:].mean() > 2
+
+
+@given(
+    st.sampled_from(LEARNERS), st.integers(1, 4), st.sampled_from([0, 0.9, 1]), st.integers(0, 99)
+)
+def test_every_step_is_allowed_and_learned(make, n_states, gamma, seed):
+    rng = np.random.default_rng(seed)
+    ours, theirs = (rng.random((2, n_states, 3)) < 0.7) | [False, True, False]
+    chances = rng.dirichlet(np.ones(n_states + 1), (n_states, 3))
+    rewards = rng.normal(size=(n_states, 3))
+    world = fe.MDP(chances[..., 1:], rewards, 0.9, ending=chances[..., 0], available=theirs)
+    learner = make(n_states, 3, available=ours, gamma=gamma)
+    history = fe.interact(learner, 7, world, episodes=6, max_steps=5, rng=seed)
+    visits = learner.visits(7)
+    assert visits.sum() == history.steps.sum()
+    assert (visits * rewards).sum() == pytest.approx(history.returns.sum())
+    assert not visits[~(ours & theirs)].any()
+    assert (history.terminated | (history.steps == 5)).all()
+    assert history.solved is None
+
+
+def test_without_learning_it_follows_the_policy_and_changes_nothing():
+    world = corridor(3, rewards=[[0, 0], [0, 0], [0, 1]])
+    learner = fe.BayesianMBELRL(3, 2).partial_fit("old", world.sample(300, rng=0))
+    before = pickle.dumps(learner)
+    run = partial(fe.interact, learner, episodes=2, max_steps=10, learn=False)
+    for task in ("old", "new", None):
+        assert run(task, world).returns.tolist() == [8, 8]
+    one_way = corridor(3, rewards=[[5, 0]], available=[[True, False]] * 3)
+    assert run("old", one_way).returns.tolist() == [50, 50]
+    assert pickle.dumps(learner) == before
+
+
+@pytest.mark.parametrize("make", [gym.make, live])
+def test_it_learns_a_gymnasium_environment_and_one_seed_fixes_the_run(make):
+    runs = []
+    for _ in range(2):
+        learner = fe.IndependentMLE(16, 4)
+        runs.append(
+            fe.interact(learner, 0, make("FrozenLake-v1"), episodes=500, max_steps=999, rng=0)
+        )
+    assert runs[0].steps.max() <= 100
+    assert (runs[0].steps == runs[1].steps).all()
+    lake = fe.MDP.from_gymnasium(make("FrozenLake-v1"), 0.95)
+    assert fe.normalized_score(lake, learner.policy(0)) > 0.8
+
+
+def test_offsets_are_honoured():
+    history = fe.interact(fe.BayesianMBELRL(4, 2), 0, Corridor(), episodes=20, max_steps=9, rng=0)
+    assert np.median(history.steps[10:]) == 3
+
+
+def test_plans_grow_far_more_slowly_than_steps():
+    class Counting(fe.BayesianMBELRL):
+        n_plans = 0
+
+        def sample_model(self, task, rng=None):
+            self.n_plans += 1
+            return super().sample_model(task, rng)
+
+    learner = Counting(5, 2)
+    fe.interact(learner, 0, fe.domains.chain(1, rng=0)[0], episodes=20_000, max_steps=50, rng=0)
+    assert 100 < learner.n_plans < 1000
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"env": corridor(3)}, "learner has 2 states"),
+        ({"env": "FrozenLake-v1"}, "env must be"),
+        ({"task": None}, "task must be"),
+        ({"episodes": -1}, "episodes"),
+        ({"max_steps": 0}, "max_steps"),
+        ({"learner": fe.QLearner(2, 2)}, "learner must be"),
+    ],
+)
+def test_misuse_is_refused_before_anything_is_learned(change, message):
+    learner = fe.IndependentMLE(2, 2)
+    arguments = {"learner": learner, "task": 0, "env": corridor(2), "episodes": 1, "max_steps": 5}
+    with pytest.raises((TypeError, ValueError), match=message):
+        fe.interact(**arguments | change)
+    assert learner.tasks == []
