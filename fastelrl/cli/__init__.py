@@ -1,6 +1,8 @@
 """The `fastelrl` command. Data goes to standard output, and messages to standard error."""
 
 import argparse
+import atexit
+import gc
 import io
 import os
 import sys
@@ -27,6 +29,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     for name, module in COMMANDS.items():
         module.describe(commands.add_parser(name, help=module.__doc__, description=module.__doc__))
     options = parser.parse_args(arguments)
+    atexit.register(gc.freeze)  # spares a last collection, which is a tenth of a short run
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     try:
@@ -40,7 +43,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         say("fastelrl: interrupted")
         return 130
-    except (ValueError, TypeError, OSError, ModuleNotFoundError, MemoryError) as error:
+    except (
+        ValueError,
+        TypeError,
+        OSError,
+        RuntimeError,
+        ModuleNotFoundError,
+        MemoryError,
+    ) as error:
         say(f"fastelrl: {_cause(error)}")
         return 1
     return 0

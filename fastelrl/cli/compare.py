@@ -20,6 +20,13 @@ def describe(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--held-out", type=float, default=0.2, metavar="SHARE", help="of each task; 0.2 by default"
     )
+    parser.add_argument(
+        "--learner",
+        action="append",
+        type=learners.class_name,
+        metavar="NAME",
+        help="compare only this one with independent; may be repeated",
+    )
     parser.add_argument("--seed", type=int, default=0, help="chooses the held-out rows")
     learners.describe_ranks(parser, default=3)
 
@@ -31,8 +38,11 @@ def run(options: Namespace) -> None:
 
     share = checks.real_number("--held-out", options.held_out, 0, 1, positive=True)
     seed = checks.whole_number("--seed", options.seed, 0, 2**63)
-    makers = {name: getattr(fe, name) for name in learners.CLASSES.values()}
-    makers["MBELRL"] = partial(fe.MBELRL, **learners.ranks(options))
+    names = ["IndependentMLE", *(options.learner or learners.CLASSES.values())]
+    settings = {"MBELRL": learners.ranks(options)}
+    makers = {name: partial(getattr(fe, name), **settings.get(name, {})) for name in names}
+    for make in makers.values():
+        make(1, 1)  # a bad setting shows now, and not after a long log
     log = logs.read(fe.read_log, options)
     table = held_out_scores(makers, log, share=share, rng=seed)
     if sys.stdout.isatty():
@@ -42,7 +52,7 @@ def run(options: Namespace) -> None:
     say(f"Held out {share:.0%} of {logs.summary(log)}. Higher scores are better.")
     n_scored = sum(len(rows) > 1 for rows in log.tasks.values())
     for part, measure in MEASURES.items():
-        if part in table:
+        if part in table and len(table) > 1:
             say(f"{part.capitalize()} ({measure}): {verdict(table, part, n_scored)}.")
 
 

@@ -92,6 +92,8 @@ def _carry_on(learner: "Learner", log: "Log", replace: bool) -> str:
     """Adds the log to the learner, and says what was new to it."""
     from tqdm import tqdm
 
+    from fastelrl.io.labels import warn_of_lookalikes
+
     def sizes() -> dict[str, int]:
         return {"task": len(learner.tasks), "state": learner.n_states, "action": learner.n_actions}
 
@@ -99,5 +101,8 @@ def _carry_on(learner: "Learner", log: "Log", replace: bool) -> str:
     known = {str(task): task for task in learner.tasks}  # 7 from Parquet is "7" from a CSV
     for task in tqdm(log.tasks, "Learning", unit=" tasks", leave=False, disable=None):
         learner.partial_fit(known.get(str(task), task), log.tasks[task], replace=replace)
+    labels = {"task": learner.tasks, "state": learner.states, "action": learner.actions}
+    for noun, names in labels.items():
+        warn_of_lookalikes(names or (), noun)
     growth = (counted(size - before[noun], f"new {noun}") for noun, size in sizes().items())
     return f", with {', '.join(growth)}"

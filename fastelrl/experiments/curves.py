@@ -10,9 +10,8 @@ import numpy as np
 from fastelrl import checks
 from fastelrl.checks import Floats, Seed
 from fastelrl.experiments.repeats import repeat
-from fastelrl.lifelong.plans import plan
 from fastelrl.mdp import MDP
-from fastelrl.planning import normalized_score
+from fastelrl.planning import Solution, normalized_score, solve_many
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -155,17 +154,17 @@ def _trial(
     for line, column in np.ndindex(scores.shape[:2]):
         learner = makers[line](*shape, **settings)
         learner.fit({number: log[: sizes[column]] for number, log in enumerate(logs)})
-        for number, task in enumerate(tasks):
-            policy = _best_actions(learner.model(number), preferences[number])
+        plans = solve_many([learner.model(number) for number in range(len(tasks))])
+        for number, (task, plan) in enumerate(zip(tasks, plans, strict=True)):
+            policy = _best_actions(plan, preferences[number])
             if (key := (number, policy.tobytes())) not in known:
                 known[key] = normalized_score(task, policy)
             scores[line, column, number] = known[key]
     return scores.mean(axis=-1)
 
 
-def _best_actions(model: MDP, preference: Floats) -> np.ndarray:
+def _best_actions(solution: Solution, preference: Floats) -> np.ndarray:
     """An optimal policy, which of tied actions takes the one with the highest preference."""
-    solution = plan(model)
     q_values = solution.q_values
     floor = q_values.max(axis=1, keepdims=True) - TIE * np.abs(solution.values).max()
     return np.where(q_values >= floor, preference, -1).argmax(axis=1)

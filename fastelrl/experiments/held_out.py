@@ -1,5 +1,6 @@
 """Whether sharing helps on a log: how well each learner predicts rows that it has not seen."""
 
+import warnings
 from math import ceil
 from typing import TYPE_CHECKING
 
@@ -27,7 +28,8 @@ def held_out_scores(
 
     Each line has `learner` and, for `transitions` and for `rewards` if the log has them, the
     learner's `score` over all held-out rows, its `_gain` over the first learner, and the `_error`:
-    that gain's standard error across tasks. Higher scores are better.
+    that gain's standard error across tasks. Higher scores are better. A later learner that refuses
+    the log, as too large for it, is left out with a warning.
     """
     import pandas as pd
     from tqdm import tqdm
@@ -38,11 +40,17 @@ def held_out_scores(
     train, test = _split(log, share, np.random.default_rng(rng))
     weights = np.array([len(rows) for rows in test.values()]) / sum(map(len, test.values()))
     parts = ("transitions", "rewards") if log.has_rewards else ("transitions",)
-    lines = []
+    lines: list[dict[str, object]] = []
     baseline: dict[str, Floats] = {}
     for name in tqdm(makers, progress, leave=False, disable=None if progress else True):
         learner = makers[name](log.n_states, log.n_actions)
-        learner.fit(train)
+        try:
+            learner.fit(train)
+        except ValueError as refusal:
+            if not lines:
+                raise
+            warnings.warn(f"{name} is left out: {refusal}", stacklevel=2)
+            continue
         line: dict[str, object] = {"learner": name}
         for part in parts:
             scores = np.array([learner.score(task, rows, part=part) for task, rows in test.items()])

@@ -3,9 +3,8 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
-from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -29,7 +28,6 @@ def _number_pattern(mark: str, grouping: str) -> re.Pattern[str]:
 
 
 NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
-DIGITS = re.compile("[0-9]+")
 MINUS = str.maketrans("\u2212\u2013", "--")
 
 
@@ -70,50 +68,6 @@ def translate(column: pd.Series, convert: Callable[[Any], int]) -> np.ndarray:
 
 def as_flag(value: Any) -> int:
     return FLAGS.get(str(as_label(value)).lower(), UNREADABLE)
-
-
-class Labels:
-    """Codes for labels, in the order met. Labels with the same text share a code."""
-
-    def __init__(self) -> None:
-        self.labels: list[Label] = []
-        self._codes: dict[str, int] = {"": EMPTY}
-
-    def code(self, value: Any) -> int:
-        label = as_label(value)
-        code = self._codes.setdefault(str(label), len(self.labels))
-        if code == len(self.labels):
-            self.labels.append(label)
-        return code
-
-    def encode(self, column: pd.Series) -> np.ndarray:
-        positions, values = distinct(column)
-        texts = map(str, values[:-1])
-        codes = np.fromiter(map(self._codes.get, texts, repeat(UNREADABLE)), np.int32)
-        new = np.flatnonzero(codes == UNREADABLE).tolist()
-        codes[new] = [self.code(values[position]) for position in new]
-        return np.append(codes, np.int32(EMPTY)).take(positions)
-
-    def find(self, value: Any) -> int | None:
-        return self._codes.get(str(as_label(value)))
-
-
-def natural_order(label: Label) -> tuple:
-    """Numbers by value, then text with its runs of digits by value: -1, 2, 10, s2, s10."""
-    text = str(label)
-    if NUMBER["."].fullmatch(text):
-        return 0, _value(text, "."), text
-    return 1, DIGITS.sub(lambda digits: digits[0].zfill(20), text), text
-
-
-def lookalikes(labels: Iterable[Label]) -> tuple[Label, Label] | None:
-    """Two labels that differ only in case, width, or a point or `.0` at the end."""
-    seen: dict[str, Label] = {}
-    for label in labels:
-        key = unicodedata.normalize("NFKC", str(label)).casefold()
-        if (twin := seen.setdefault(key.removesuffix(".0").rstrip("."), label)) != label:
-            return twin, label
-    return None
 
 
 def _value(text: str, mark: str) -> float:

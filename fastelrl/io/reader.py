@@ -1,33 +1,20 @@
 """Chunks of cells to checked rows of codes."""
 
-import re
-import warnings
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from fastelrl import checks
-from fastelrl.checks import Indices
 from fastelrl.io import cells
-from fastelrl.io.cells import EMPTY, UNREADABLE, CellError, Labels
+from fastelrl.io.cells import EMPTY, UNREADABLE, CellError
 from fastelrl.io.columns import Columns, check_columns
 from fastelrl.io.episodes import link_steps
+from fastelrl.io.labels import Labels, Numbering, warn_of_lookalikes
 from fastelrl.io.rows import Rows, select
 from fastelrl.io.sources import Chunk, open_source
-from fastelrl.mdp.transitions import Label
 
 SOLE_TASK = "task"
-WHOLE_NUMBER = re.compile(r"(?P<digits>-?[0-9]+)(?P<point>[.,]0+)?")
-
-
-@dataclass(frozen=True)
-class Numbering:
-    """Labels in their final order, and the final code of each of the reader's codes."""
-
-    labels: tuple[Label, ...]
-    codes: Indices
 
 
 class Reader:
@@ -59,22 +46,13 @@ class Reader:
 
     def numberings(self) -> tuple[Numbering, Numbering, Numbering]:
         """Of the tasks in the order met, and of the states and actions in natural order."""
-        tasks, states, actions = (self._labels[role].labels for role in ("task", "state", "action"))
-        used = {role: np.flatnonzero(mask).tolist() for role, mask in self._used.items()}
-        same = _pointed_twins(self._labels["state"], used["state"], used["next_state"])
-        state_codes = {same.get(code, code) for code in used["state"] + used["next_state"]}
-        numberings = (
-            _numbering(tasks, used["task"], {}),
-            _numbering(states, _in_natural_order(states, state_codes), same),
-            _numbering(actions, _in_natural_order(actions, used["action"]), {}),
-        )
-        for role, numbering in zip(("task", "state", "action"), numberings, strict=True):
-            if pair := cells.lookalikes(numbering.labels):
-                warnings.warn(
-                    f"{self._source.name}: {pair[0]!r} and {pair[1]!r} are read as two {role}s",
-                    stacklevel=3,
-                )
-        return numberings
+        return self._number("task"), self._number("state", "next_state"), self._number("action")
+
+    def _number(self, role: str, *others: str) -> Numbering:
+        columns = [np.flatnonzero(self._used[name]).tolist() for name in (role, *others)]
+        numbering = self._labels[role].numbering(columns, in_order_met=role == "task")
+        warn_of_lookalikes(numbering.labels, role)
+        return numbering
 
     def _checked_rows(self) -> Iterator[Rows]:
         start = n_rows = 0
@@ -161,28 +139,3 @@ class Reader:
 
 def _is_empty(column: np.ndarray) -> np.ndarray:
     return column == ("" if column.dtype == object else EMPTY)
-
-
-def _pointed_twins(table: Labels, *columns: list[int]) -> dict[int, int]:
-    """Where one column writes every whole number as 3.0 and the other as 3, the codes of each.
-
-    pandas saves a log so if `next_state` has empty cells.
-    """
-    wholes = list(map(WHOLE_NUMBER.fullmatch, map(str, table.labels)))
-    found = [{code: whole for code in column if (whole := wholes[code])} for column in columns]
-    spellings = [{bool(whole["point"]) for whole in column.values()} for column in found]
-    if spellings not in ([{True}, {False}], [{False}, {True}]):
-        return {}
-    pointed = found[spellings.index({True})]
-    return {code: table.code(whole["digits"]) for code, whole in pointed.items()}
-
-
-def _in_natural_order(labels: list[Label], codes: Iterable[int]) -> list[int]:
-    return sorted(codes, key=lambda code: cells.natural_order(labels[code]))
-
-
-def _numbering(labels: list[Label], order: list[int], same: dict[int, int]) -> Numbering:
-    codes = np.zeros(len(labels), np.int32)
-    codes[order] = np.arange(len(order))
-    codes[list(same)] = codes[list(same.values())]
-    return Numbering(tuple(labels[code] for code in order), codes)

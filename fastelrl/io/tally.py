@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from fastelrl._kernels.cells import CELL
-from fastelrl.io.reader import Numbering
+from fastelrl.io.labels import Numbering
 from fastelrl.io.rows import Rows, group_numbers, join, length, one_of_each, select, spans
 from fastelrl.mdp.counts import ENDING, Counts, check_size
 from fastelrl.mdp.transitions import Label

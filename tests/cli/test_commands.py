@@ -89,6 +89,13 @@ def test_resume_matches_numbered_tasks_between_parquet_and_csv(command):
     assert fe.load("model").visits(7).sum() == 1800
 
 
+def test_resume_points_out_a_new_label_that_looks_like_an_old_one(command):
+    shop_log().replace({"low": "Low"}).to_csv("later.csv")
+    command("fit log.csv --out model")
+    outcome = command("fit later.csv --resume model --out model")
+    assert "warning: 'low' and 'Low' are read as two states" in outcome.err
+
+
 def test_resume_may_change_gamma(command):
     command("fit log.csv --out model --gamma 0.5")
     command("fit log.csv --out same --resume model")
@@ -111,6 +118,12 @@ def test_compare_shows_that_sharing_helps_alike_tasks(command):
     assert table.loc["BayesianMBELRL", "transitions"] > table.loc["IndependentMLE", "transitions"]
     assert outcome.err.count("sharing helps") == 2
     assert command("compare log.csv").out == outcome.out != command("compare log.csv --seed 1").out
+
+
+def test_compare_takes_a_choice_of_learners(command):
+    table = table_of(command("compare log.csv --learner pooled"))
+    assert list(table["learner"]) == ["IndependentMLE", "PooledMLE"]
+    assert len(table_of(command("compare log.csv --learner independent"))) == 1
 
 
 @pytest.mark.parametrize(
@@ -158,6 +171,7 @@ def test_a_log_without_rewards_is_learned_and_compared_but_not_planned(command):
         ("policy agent", "not a lifelong learner"),
         ("compare bad.csv", "line 902"),
         ("compare log.csv --held-out 2", "--held-out"),
+        ("compare log.csv --reward-rank 0", "reward_rank"),
         ("reproduce other", "invalid choice"),
         ("reproduce --repeats 0", "--repeats"),
         ("reproduce --n-jobs 0", "n_jobs"),

@@ -44,6 +44,19 @@ def test_the_error_is_that_of_the_paired_differences():
     np.testing.assert_allclose(table["rewards_error"], [0, stats.sem(second - first)])
 
 
+class Refuser(fe.PooledMLE):
+    def fit(self, tasks):
+        raise ValueError("too large")
+
+
+def test_a_learner_that_refuses_the_log_is_left_out_unless_it_is_the_baseline():
+    with pytest.warns(UserWarning, match="Refuser is left out: too large"):
+        table = held_out_scores([fe.PooledMLE, Refuser], log_of([5, 5]))
+    assert list(table["learner"]) == ["PooledMLE"]
+    with pytest.raises(ValueError, match="too large"):
+        held_out_scores([Refuser, fe.PooledMLE], log_of([5, 5]))
+
+
 def test_a_log_with_nothing_to_hold_out_is_refused():
     with pytest.raises(ValueError, match="no rows can be held out"):
         held_out_scores([fe.PooledMLE], log_of([1, 1]))

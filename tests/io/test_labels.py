@@ -50,6 +50,17 @@ def test_whole_numbers_that_pandas_turned_to_floats_are_the_same_states(read):
     assert fe.read_log(frame).states == (0, 2, 10)
 
 
+def test_a_final_point_zero_goes_only_where_every_label_has_it(read):
+    log = read(text_of([["2.0", "1.0", "0.5", 0, "10.0", 0], ["1.0", "2.0", "1.0", 0, "1.0", 0]]))
+    assert (list(log.tasks), log.states, log.actions) == (
+        ["2", "1"],
+        ("1", "2", "10"),
+        ("0.5", "1.0"),
+    )
+    with pytest.warns(UserWarning, match="two states"):
+        assert read(text_of([["t", s, "a", 0, s, 0] for s in ("7", "7.0")])).n_states == 2
+
+
 @pytest.mark.parametrize("dtype", [object, "string", "category", "string[pyarrow]"])
 def test_a_dataframe_reads_as_the_file_does_and_is_left_alone(dtype):
     frame = pd.DataFrame(ROWS, columns=HEADER, index=[9, 9, 3, 2, 1]).astype(dtype)
