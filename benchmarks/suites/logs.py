@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from matplotlib.figure import Figure
 
 import fastelrl as fe
 from fastelrl.cli import main
@@ -111,3 +112,23 @@ class Experiments:
     def track_lead_on_chain_at_50_rows(self, repeats):
         chain = fe.experiments.reproduce_mbelrl(repeats=repeats, rng=0, progress=False)["Chain"]
         return chain.lead("MB-ELRL", "Independent MLE")[0][chain.rows.index(50)]
+
+
+class Plots:
+    params = [10, 300]
+    param_names = ["tasks"]
+
+    def setup(self, n_tasks):
+        log = fe.read_log(random_log(300 * n_tasks, n_tasks, 20))
+        self.learner = fe.MBELRL(20, 2, transition_rank=3, reward_rank=3).fit(log.tasks)
+        scores = np.random.default_rng(0).random((2, 3, n_tasks))
+        self.curves = fe.experiments.Curves(("one", "other"), (50, 200, 1000), scores)
+
+    def time_curves(self, n_tasks):
+        fe.plot.curves(self.curves, Figure().subplots())
+
+    def time_basis(self, n_tasks):
+        fe.plot.basis(self.learner, Figure().subplots())
+
+    def time_codes(self, n_tasks):
+        fe.plot.codes(self.learner, Figure().subplots())

@@ -18,6 +18,7 @@ def link_steps(chunks: Iterable[Rows]) -> Iterator[Rows]:
     waiting: list[Rows] = []
     for rows in chunks:
         if "next_state" in rows:
+            del rows["row"]  # only linked rows come out of order
             yield rows
             continue
         waiting.append(rows)

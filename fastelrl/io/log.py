@@ -73,8 +73,8 @@ def read_log(
     reader = Reader(source, columns, encoding, decimal, progress)
     rows = join(list(reader))
     tasks, states, actions = reader.numberings()
-    if (np.diff(numbers := rows.pop("row")) < 0).any():
-        rows = select(rows, np.argsort(numbers, kind="stable"))
+    if "row" in rows:
+        rows = select(rows, np.argsort(rows.pop("row"), kind="stable"))
     task = tasks.codes.take(rows.pop("task"))
     rows = select(rows, stable_order(task))
     everything = Transitions.from_parts(
