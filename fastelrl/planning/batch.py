@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastelrl import checks
-from fastelrl._kernels.planning import small
+from fastelrl._kernels.planning import stack as kernel
 from fastelrl.checks import Floats
 from fastelrl.mdp import MDP
 from fastelrl.planning.discounted import is_small
@@ -54,15 +54,15 @@ def solve_batch(
     if allowed is not None:
         expected = np.where(allowed, expected, -np.inf)
     results = values, policy, q_values, bounds, n_iter = (
-        np.zeros(shape[:2]),
+        np.empty(shape[:2]),
         np.empty(shape[:2], np.intp),
         np.empty(shape),
         np.empty(len(stack)),
         np.zeros(len(stack), np.intp),
     )
-    if is_small(*shape[1:]):
+    if len(stack) and is_small(*shape[1:]):
         limits = checks.PROBABILITY_TOLERANCE, checks.MAX_MAGNITUDE, MAX_CONTRACTION
-        small.solve_stack(stack, expected, chances, gammas, tol, *limits, *results)
+        kernel.solve(stack, expected, chances, gammas, tol or np.inf, *limits, *results)
 
     # The kernel leaves whatever is large, undiscounted or doubtful to the general path.
     for index in np.flatnonzero(n_iter == 0):

@@ -50,7 +50,8 @@ def _policy_iteration(
         reduction = max(needed, iterate.noise / 4) / residual
         if adaptive:
             unsettled = min(0.1, iterate.n_changed / model.n_states)
-            reduction = max(reduction, unsettled * 0.7**n_stale)
+            if unsettled > 0.01 or reduction < unsettled * solver.rate**6:
+                reduction = max(reduction, unsettled * 0.7**n_stale)
         crawling = iterate.n_backups > 3 and residual > least / 3
         stalled = solver.correct(
             iterate.policy, iterate.backed_up, iterate.values, reduction, quick=may_sweep

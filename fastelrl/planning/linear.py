@@ -10,8 +10,8 @@ from fastelrl.planning.solution import Actions
 
 # Beyond this contraction, rounding the probabilities to float32 would disturb the correction.
 _SINGLE_CONTRACTION = 1 - 2e-5
-# Plain steps are given up when four of them leave more than this share of the residual.
-_SLOW = 0.5
+# Plain steps are given up when three of them leave more than this share of the residual.
+_SLOW = 0.6
 _MAX_DENSE_STATES = 8_000
 
 
@@ -25,11 +25,14 @@ class PolicySolver:
         single = model.contraction <= _SINGLE_CONTRACTION and not model.is_dense
         self._model = model
         self._system = PolicySystem(model, single)
-        self._finest = 1e-5 if single else 1e-13
+        self._finest = 1e-6 if single else 1e-13
         self._elimination: Elimination | None = None
         self._max_products = 60  # grows whenever it was not enough
         self._direct_works = False
         self._debt = 0.0  # iterative work to do before a direct solve is worth another try
+        self.rate = 1.0  # by which a plain step last shrank the residual
+        self.has_help = False
+        self.n_wasted = 0
         self.offset = 0.0  # where nothing ends, the constant that the corrected values lack
 
     def correct(
@@ -41,20 +44,26 @@ class PolicySolver:
             reduction: The share of the residual that may remain.
             quick: Takes only plain steps, and stops when they are slow.
         """
+        self.n_wasted, self.offset = 0, 0.0
         if self._direct_works and self._solve_directly(policy, target, values):
             return True
         system, goal = self._system, max(reduction, self._finest)
         system.start(policy, target, values)
         system.relax(goal, 1_000, _SLOW)
         slow = system.residual > goal
+        self.rate = 1.0 if slow else system.residual ** (1 / system.n_products)
         if slow and not quick:
             if self._debt <= 0 and self._solve_directly(policy, target, values):
                 return True
             system.bicgstab(goal, self._max_products)
-            if system.residual > goal:
-                system.relax(goal, self._max_products // 2, np.inf)
-                self._max_products += self._max_products // 2
             self._debt -= system.n_products * self._product_work()
+            if system.residual > goal:
+                self._max_products += self._max_products // 2
+                self.n_wasted = system.n_products
+                if not self.has_help:
+                    system.relax(goal, self._max_products // 3, np.inf)
+                elif system.residual > 0.5:
+                    return True
         self.offset = system.add_to(values)
         return slow
 
@@ -65,9 +74,9 @@ class PolicySolver:
     def _solve_directly(self, policy: Actions, target: Floats, values: Floats) -> bool:
         model, n_states = self._model, self._model.n_states
         budget = self._max_products * self._product_work()
-        residuals = target - values
+        residuals, offset = target - values, 0.0
         if model.continuing:
-            self.offset = residuals[0] / (1 - model.gamma)
+            offset = residuals[0] / (1 - model.gamma)
             residuals -= residuals[0]
         correction: np.ndarray | None = None
         if not model.is_dense:
@@ -81,4 +90,5 @@ class PolicySolver:
             self._debt = 0 if model.is_dense else 4 * budget
             return False
         values += correction
+        self.offset = offset
         return True

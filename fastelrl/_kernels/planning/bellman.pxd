@@ -6,14 +6,14 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t
 
-cdef extern from *:
-    """
-    /* A helper is compiled for wide vectors only if it is inlined into a wide function. */
-    #ifdef __GNUC__
-    #undef CYTHON_INLINE
-    #define CYTHON_INLINE inline __attribute__((always_inline))
-    #endif
-    """
+from fastelrl._kernels.planning.lanes cimport (
+    WIDTH,
+    ZEROS,
+    Lanes,
+    load,
+    prefetch,
+    total_of,
+)
 
 
 cdef struct Rows:
@@ -41,9 +41,19 @@ cdef struct Progress:
     bint done
 
 
+cdef struct Extent:
+    double low, high
+
+
 cdef class Model:
     cdef Rows rows
     cdef tuple arrays
+
+
+# q[row - first] for the rows from first to stop
+cdef void q_values(
+    const Rows* m, Py_ssize_t first, Py_ssize_t stop, const double* v, double mean, double* q
+) noexcept nogil
 
 
 cdef inline double* doubles(cnp.ndarray array) noexcept:
@@ -68,24 +78,47 @@ cdef inline int listen(double* unheard, double work) except -1 nogil:
     return 0
 
 
-cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
-    """Sums in separate lanes, which vectorise, and in chunks, which limits rounding."""
-    cdef double[16] lanes
-    cdef double total = 0
-    cdef Py_ssize_t i = 0, lane, stop
-    while n - i >= 16:
-        stop = min(n - 15, i + 1024)
-        for lane in range(16):
-            lanes[lane] = 0
-        while i < stop:
-            for lane in range(16):
-                lanes[lane] += a[i + lane] * b[i + lane]
-            i += 16
-        for lane in range(8):
-            lanes[lane] += lanes[lane + 8]
+cdef inline Extent extent(const double* a, const double* less, Py_ssize_t n) noexcept nogil:
+    """The least and greatest of a - less, or of a if that is NULL."""
+    cdef double[4] low = [INFINITY, INFINITY, INFINITY, INFINITY]
+    cdef double[4] high = [-INFINITY, -INFINITY, -INFINITY, -INFINITY]
+    cdef double x
+    cdef Py_ssize_t i = 0, lane
+    while i + 4 <= n:
         for lane in range(4):
-            lanes[lane] += lanes[lane + 4]
-        total += (lanes[0] + lanes[2]) + (lanes[1] + lanes[3])
+            x = a[i + lane] if less == NULL else a[i + lane] - less[i + lane]
+            low[lane], high[lane] = min(low[lane], x), max(high[lane], x)
+        i += 4
+    while i < n:
+        x = a[i] if less == NULL else a[i] - less[i]
+        low[0], high[0] = min(low[0], x), max(high[0], x)
+        i += 1
+    return Extent(min(low[0], low[1], low[2], low[3]), max(high[0], high[1], high[2], high[3]))
+
+
+cdef inline double magnitude(Extent values) noexcept nogil:
+    return max(-values.low, values.high)
+
+
+cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
+    """Sums in chunks, which limits rounding."""
+    cdef Lanes first, second, third, fourth
+    cdef double total = 0
+    cdef Py_ssize_t i = 0, stop
+    while n - i >= WIDTH:
+        stop = min(n, i + 256 * WIDTH)
+        first, second, third, fourth = ZEROS, ZEROS, ZEROS, ZEROS
+        while i + 4 * WIDTH <= stop:
+            first += load(a + i) * load(b + i)
+            second += load(a + i + WIDTH) * load(b + i + WIDTH)
+            third += load(a + i + 2 * WIDTH) * load(b + i + 2 * WIDTH)
+            fourth += load(a + i + 3 * WIDTH) * load(b + i + 3 * WIDTH)
+            i += 4 * WIDTH
+        while i + WIDTH <= stop:
+            first += load(a + i) * load(b + i)
+            i += WIDTH
+        first = (first + second) + (third + fourth)
+        total += total_of(first)
     while i < n:
         total += a[i] * b[i]
         i += 1
@@ -95,18 +128,22 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept 
 cdef inline double sparse_dot(
     const double* data, const int32_t* columns, Py_ssize_t n, const double* v
 ) noexcept nogil:
-    cdef double[4] lanes
-    cdef double total = 0
-    cdef Py_ssize_t i = 0, lane, stop
-    while n - i >= 8:
-        stop = min(n - 3, i + 256)
-        for lane in range(4):
-            lanes[lane] = 0
-        while i < stop:
-            for lane in range(4):
-                lanes[lane] += data[i + lane] * v[columns[i + lane]]
+    cdef double first, second, third, fourth, total = 0
+    cdef Py_ssize_t i = 0, stop
+    if n < 12:
+        for i in range(n):
+            total += data[i] * v[columns[i]]
+        return total
+    while n - i >= 4:
+        stop = min(n, i + 256)
+        first = second = third = fourth = 0
+        while i + 4 <= stop:
+            first += data[i] * v[columns[i]]
+            second += data[i + 1] * v[columns[i + 1]]
+            third += data[i + 2] * v[columns[i + 2]]
+            fourth += data[i + 3] * v[columns[i + 3]]
             i += 4
-        total += (lanes[0] + lanes[2]) + (lanes[1] + lanes[3])
+        total += (first + second) + (third + fourth)
     while i < n:
         total += data[i] * v[columns[i]]
         i += 1
@@ -142,6 +179,14 @@ cdef inline double q_value(
     return m.rewards[row] + m.gamma * ahead
 
 
+cdef inline void fetch_row(const Rows* m, Py_ssize_t row) noexcept nogil:
+    """Asks for both ends of a sparse row, so that a short one is in the cache when it is read."""
+    prefetch(m.data + m.indptr[row])
+    prefetch(m.data + m.indptr[row + 1] - 1)
+    prefetch(m.indices + m.indptr[row])
+    prefetch(m.indices + m.indptr[row + 1] - 1)
+
+
 cdef inline void add_row(const Rows* m, Py_ssize_t row, double weight, double* out) noexcept nogil:
     """out += weight * P[row]"""
     cdef Py_ssize_t i
@@ -159,36 +204,36 @@ cdef inline void add_row(const Rows* m, Py_ssize_t row, double weight, double* o
 
 
 cdef inline void survey(Rows* m) noexcept nogil:
-    cdef double least = 1, most = 0, low = INFINITY, high = -INFINITY, reward, terms
     cdef Py_ssize_t row, n_rows = m.n_states * m.n_actions
+    cdef Extent paid = extent(m.rewards, NULL, n_rows), ending = extent(m.ending, NULL, n_rows)
+    cdef double terms
     cdef int32_t longest = 0
-    for row in range(n_rows):
-        reward = m.rewards[row]
-        if reward > -INFINITY:
-            low, high = min(low, reward), max(high, reward)
-            least, most = min(least, m.ending[row]), max(most, m.ending[row])
-    m.continuing = most == 0
-    m.contraction = m.gamma * (1 - least)
-    m.reward_range = high - low if m.continuing else max(high, 0.0) - min(low, 0.0)
+    if paid.low == -INFINITY:
+        paid.low, ending = paid.high, Extent(1, 0)
+        for row in range(n_rows):
+            if m.rewards[row] > -INFINITY:
+                paid.low = min(paid.low, m.rewards[row])
+                ending = Extent(min(ending.low, m.ending[row]), max(ending.high, m.ending[row]))
+    m.continuing = ending.high == 0
+    m.contraction = m.gamma * (1 - ending.low)
+    if not m.continuing:
+        paid = Extent(min(paid.low, 0.0), max(paid.high, 0.0))
+    m.reward_range = paid.high - paid.low
     # The most additions that any one product passes through.
     if m.indptr == NULL:
-        terms = min(m.n_states, 20 + min(m.n_states, 1024) // 16 + m.n_states // 1024)
+        terms = min(m.n_states, 12 + min(64, m.n_states // (4 * WIDTH)) + m.n_states // 128)
     else:
         for row in range(n_rows):
             longest = max(longest, m.indptr[row + 1] - m.indptr[row])
-        terms = min(longest, 10 + min(longest, 256) // 4 + longest // 256)
+        terms = min(longest, 12 + min(longest, 256) // 4 + longest // 256)
     if m.spread != NULL:
         terms = 2 * terms + min(m.n_states, 256) + m.n_states // 256
     m.rounding = (terms + 4) * DBL_EPSILON / 2
 
 
-cdef inline double cancelling(const double* v, Py_ssize_t n) noexcept nogil:
+cdef inline double cancelling(Extent values) noexcept nogil:
     """How large terms of opposite signs can be. With one sign, rounding is relative to the sum."""
-    cdef double low = 0, high = 0
-    cdef Py_ssize_t i
-    for i in range(n):
-        low, high = min(low, v[i]), max(high, v[i])
-    return min(-low, high)
+    return max(0.0, min(-values.low, values.high))
 
 
 cdef inline double tied_above(
@@ -226,20 +271,16 @@ cdef inline void judge(
     V* - Tv lies between the least and the greatest of Tv - v, times c / (1 - c) for the
     contraction c. Where episodes end, that range must include 0.
     """
-    cdef double low = INFINITY, high = -INFINITY, least = 0, most = 0, size = 0
+    cdef Extent change = extent(Tv, v, m.n_states), values = extent(v, NULL, m.n_states)
+    cdef double size = magnitude(Extent(values.low + change.low, values.high + change.high))
     cdef double before = progress.residual, horizon = 1 / (1 - m.contraction)
-    cdef Py_ssize_t s
-    for s in range(m.n_states):
-        low, high = min(low, Tv[s] - v[s]), max(high, Tv[s] - v[s])
-        least, most = min(least, v[s]), max(most, v[s])
-        size = max(size, fabs(Tv[s]))
     if m.continuing:
-        progress.residual = (high - low) / 2
-        progress.shift = (high + low) / 2 * m.contraction * horizon
+        progress.residual = (change.high - change.low) / 2
+        progress.shift = (change.high + change.low) / 2 * m.contraction * horizon
     else:
-        progress.residual, progress.shift = max(high, -low), 0
-    progress.cancelling = min(-least, most)
-    progress.noise = m.rounding * max(-least, most) + DBL_EPSILON * size
+        progress.residual, progress.shift = magnitude(change), 0
+    progress.cancelling = cancelling(values)
+    progress.noise = m.rounding * magnitude(values) + DBL_EPSILON * size
     # Stored rows sum to 1 only to rounding, and that error compounds over the horizon too.
     size += fabs(progress.shift)
     progress.bound = horizon * (
@@ -253,12 +294,10 @@ cdef inline void judge(
 
 cdef inline void centre(const Rows* m, double* v) noexcept nogil:
     """Where nothing ends, a constant added to v changes only the rounding, so take it away."""
-    cdef double low = INFINITY, high = -INFINITY
-    cdef Py_ssize_t s
     if not m.continuing:
         return
-    for s in range(m.n_states):
-        low, high = min(low, v[s]), max(high, v[s])
-    if fabs(high + low) > 2 * (high - low):
+    cdef Extent values = extent(v, NULL, m.n_states)
+    cdef Py_ssize_t s
+    if fabs(values.high + values.low) > 2 * (values.high - values.low):
         for s in range(m.n_states):
-            v[s] -= (high + low) / 2
+            v[s] -= (values.high + values.low) / 2

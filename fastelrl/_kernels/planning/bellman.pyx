@@ -37,7 +37,7 @@ cdef class Model:
         m.indptr, m.indices = <int32_t*>address(indptr), <int32_t*>address(indices)
         m.rewards, m.ending = doubles(rewards), doubles(ending)
         m.gamma = gamma
-        survey(m)
+        wide_survey(m)
 
     @property
     def n_states(self):
@@ -145,31 +145,47 @@ cdef class Model:
         return self.arrays
 
 
-cdef wide_void all_q_values(const Rows* rows, const double* v, double* q) noexcept nogil:
+cdef wide_void wide_q_values(
+    const Rows* rows, Py_ssize_t first, Py_ssize_t stop, const double* v, double mean, double* q
+) noexcept nogil:
     cdef Rows m = rows[0]
-    cdef double mean = spread_value(&m, v)
     cdef Py_ssize_t row
-    for row in range(m.n_states * m.n_actions):
-        q[row] = q_value(&m, row, v, mean)
+    for row in range(first, stop):
+        q[row - first] = q_value(&m, row, v, mean)
+
+
+cdef void q_values(
+    const Rows* m, Py_ssize_t first, Py_ssize_t stop, const double* v, double mean, double* q
+) noexcept nogil:
+    wide_q_values(m, first, stop, v, mean, q)
+
+
+cdef inline void all_q_values(const Rows* m, const double* v, double* q) noexcept nogil:
+    wide_q_values(m, 0, m.n_states * m.n_actions, v, spread_value(m, v), q)
+
+
+cdef wide_void wide_survey(Rows* m) noexcept nogil:
+    survey(m)
 
 
 cdef double induct(
     const Rows* m, Py_ssize_t steps, double* v, double* q, Py_ssize_t* policy
 ) except -1 nogil:
     cdef Py_ssize_t step, s, best
-    cdef double cancelled, size, bound = 0, unheard = 0
+    cdef Extent before
+    cdef double size, bound = 0, unheard = 0
     cdef double* choices
     for step in range(steps - 1, -1, -1):
         all_q_values(m, v, q)
-        cancelled, size = cancelling(v, m.n_states), 0
+        before = extent(v, NULL, m.n_states)
         for s in range(m.n_states):
             choices = q + s * m.n_actions
             best = argmax(choices, m.n_actions)
-            size = max(size, fabs(v[s]), fabs(choices[best]))
             v[s] = choices[best]
             if policy != NULL:
-                policy[step * m.n_states + s] = lowest_tied(m, s, choices, best, cancelled)
+                policy[step * m.n_states + s] = lowest_tied(m, s, choices, best, cancelling(before))
         listen(&unheard, m.n_entries + 4 * m.n_states * m.n_actions)
+        size = max(magnitude(before), magnitude(extent(v, NULL, m.n_states)))
         bound = m.gamma * bound + (m.rounding + 2 * DBL_EPSILON) * size
     return bound
 

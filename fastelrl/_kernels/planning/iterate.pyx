@@ -7,23 +7,44 @@ from libc.math cimport INFINITY, fabs
 from libc.string cimport memcpy
 
 from fastelrl._kernels.planning.bellman cimport (
+    Extent,
     Model,
     Progress,
     Rows,
     actions,
     argmax,
     centre,
+    dot,
     doubles,
+    extent,
     judge,
     listen,
+    magnitude,
     q_value,
+    q_values,
     spread_value,
     tied_above,
     vector,
 )
-from fastelrl._kernels.simd cimport wide_void
+from fastelrl._kernels.planning.lanes cimport WIDTH, ZEROS, Lanes, load, prefetch, total_of
+from fastelrl._kernels.simd cimport wide_int, wide_void
 
 cnp.import_array()
+
+
+cdef enum:
+    BLOCK = 64
+    CHUNK = 32 * WIDTH  # of a dense row
+
+
+cdef struct Rival:
+    Py_ssize_t row
+    Py_ssize_t state
+
+
+cdef struct Partial:
+    double ahead  # the sum of p v over what has been read of a dense row
+    double unread  # the probability that is left
 
 
 cdef struct State:
@@ -34,9 +55,12 @@ cdef struct State:
     Py_ssize_t n_changed
     # No action value has risen by more than gamma times the largest rise in v. So with `drift`
     # the sum of those, ceiling[row] + drift bounds the row's value without reading the row.
-    double* ceiling
+    double* ceiling  # -inf for the policy's own rows
     double drift
     double margin  # for the rounding in that sum
+    double top  # the largest value
+    Rival* rivals  # in one block of states, the rows whose ceilings are too high
+    Partial* partials
 
 
 cdef class Iterate:
@@ -46,7 +70,7 @@ cdef class Iterate:
     cdef State state
     cdef Progress progress
     cdef double tol, goal
-    cdef cnp.ndarray previous, ceiling
+    cdef cnp.ndarray previous, ceiling, rivals, partials
     cdef readonly cnp.ndarray values, backed_up, policy
     cdef readonly Py_ssize_t n_backups
 
@@ -54,16 +78,19 @@ cdef class Iterate:
         cdef Py_ssize_t n = model.rows.n_states
         self.model, self.tol, self.goal = model, tol, goal
         self.values = np.zeros(n) if values is None else np.array(values, np.float64)
-        self.backed_up, self.policy = vector(n, cnp.NPY_DOUBLE), vector(n, cnp.NPY_INTP)
+        self.backed_up, self.policy = vector(n, cnp.NPY_DOUBLE), np.zeros(n, np.intp)
         self.previous = np.zeros(n)
         self.ceiling = vector(n * model.rows.n_actions, cnp.NPY_DOUBLE)
+        cdef Py_ssize_t room = min(n, BLOCK) * model.rows.n_actions + 1
+        self.rivals, self.partials = vector(2 * room, cnp.NPY_INTP), vector(2 * room, cnp.NPY_DOUBLE)
         self.state = State(
             doubles(self.values), doubles(self.backed_up), doubles(self.previous),
-            actions(self.policy), n, doubles(self.ceiling), 0, 0,
+            actions(self.policy), n, doubles(self.ceiling), 0, 0, 0,
+            <Rival*>actions(self.rivals), <Partial*>doubles(self.partials),
         )
         self.progress.residual = INFINITY
         with nogil:
-            back_up_zeros(&model.rows, &self.state)
+            take_best(&model.rows, &self.state, model.rows.rewards, 0, n)  # the backup of zeros
         if values is None:
             self.judge()
         else:
@@ -126,62 +153,161 @@ cdef class Iterate:
         return self.backed_up + self.progress.shift, self.policy
 
 
-cdef void back_up_zeros(const Rows* m, State* state) noexcept nogil:
-    cdef Py_ssize_t s
-    memcpy(state.ceiling, m.rewards, m.n_states * m.n_actions * sizeof(double))
-    for s in range(m.n_states):
-        state.policy[s] = argmax(m.rewards + s * m.n_actions, m.n_actions)
-        state.Tv[s] = m.rewards[s * m.n_actions + state.policy[s]]
-
-
 cdef inline void follow_values(const Rows* m, State* state) noexcept nogil:
-    cdef double rise = -INFINITY if m.continuing else 0, size = 0
-    cdef Py_ssize_t s
-    for s in range(m.n_states):
-        rise = max(rise, state.v[s] - state.previous[s])
-        size = max(size, fabs(state.v[s]))
-        state.previous[s] = state.v[s]
+    cdef Extent change = extent(state.v, state.previous, m.n_states)
+    cdef Extent values = extent(state.v, NULL, m.n_states)
+    cdef double rise = change.high if m.continuing else max(change.high, 0.0)
+    memcpy(state.previous, state.v, m.n_states * sizeof(double))
     state.drift += m.contraction * rise
-    state.margin += 32 * m.rounding * (fabs(state.drift) + fabs(rise) + size)
+    state.margin += 32 * m.rounding * (fabs(state.drift) + fabs(rise) + magnitude(values))
+    state.top = values.high
 
 
-cdef wide_void back_up(const Rows* rows, State* state) noexcept nogil:
+cdef inline void challenge(const Rows* m, State* state, Rival rival, double q) noexcept nogil:
+    cdef Py_ssize_t s = rival.state
+    cdef Py_ssize_t held = s * m.n_actions + state.policy[s]
+    if q > state.Tv[s]:
+        state.ceiling[held], state.ceiling[rival.row] = state.Tv[s] - state.drift, -INFINITY
+        state.Tv[s], state.policy[s] = q, rival.row - s * m.n_actions
+    else:
+        state.ceiling[rival.row] = q - state.drift
+
+
+cdef wide_void challenge_densely(const Rows* m, State* state, Py_ssize_t n_left) noexcept nogil:
+    """Reads rivals a chunk at a time, and drops each that would lose even at its best from there."""
+    cdef const double* p
+    cdef const double* later
+    cdef double q
+    cdef Lanes even, odd, mass
+    cdef Rival rival
+    cdef Partial partial
+    cdef Py_ssize_t n = m.n_states, first = 0, i, j, n_kept
+    for i in range(n_left):
+        state.partials[i] = Partial(0, 1 - m.ending[state.rivals[i].row])
+    while first + CHUNK <= n:
+        n_kept = 0
+        for i in range(n_left):
+            rival, partial = state.rivals[i], state.partials[i]
+            p = m.data + rival.row * n + first
+            later = m.data + state.rivals[min(i + 4, n_left - 1)].row * n + first
+            even, odd, mass = ZEROS, ZEROS, ZEROS
+            for j in range(CHUNK // (2 * WIDTH)):
+                prefetch(later + 2 * WIDTH * j)
+                even += load(p + 2 * WIDTH * j) * load(state.v + first + 2 * WIDTH * j)
+                odd += load(p + WIDTH * (2 * j + 1)) * load(state.v + first + WIDTH * (2 * j + 1))
+                mass += load(p + 2 * WIDTH * j) + load(p + WIDTH * (2 * j + 1))
+            prefetch(later + CHUNK - 1)
+            even += odd
+            partial = Partial(partial.ahead + total_of(even), partial.unread - total_of(mass))
+            q = m.rewards[rival.row] + m.gamma * (partial.ahead + partial.unread * state.top)
+            state.ceiling[rival.row] = q - state.drift
+            state.rivals[n_kept], state.partials[n_kept] = rival, partial
+            n_kept += q + m.rounding * fabs(q) + state.margin >= state.Tv[rival.state]
+        first, n_left = first + CHUNK, n_kept
+    for i in range(n_left):
+        rival = state.rivals[i]
+        q = state.partials[i].ahead + dot(m.data + rival.row * n + first, state.v + first, n - first)
+        challenge(m, state, rival, m.rewards[rival.row] + m.gamma * q)
+
+
+cdef wide_void read_rows(
+    const Rows* rows, const Rival* rivals, Py_ssize_t n, const double* v, double mean, double* q
+) noexcept nogil:
     cdef Rows m = rows[0]
-    centre(&m, state.v)
-    follow_values(&m, state)
-    cdef const double* v = state.v
-    cdef double* ceiling
-    cdef double mean = spread_value(&m, v), drift = state.drift, best, q, held_q, to_beat
-    cdef double reach = drift + state.margin
-    cdef Py_ssize_t s, action, held, chosen, first, n_changed = 0
-    for s in range(m.n_states):
-        first = s * m.n_actions
-        ceiling = state.ceiling + first
-        chosen = held = state.policy[s]
-        best = held_q = q_value(&m, first + held, v, mean)
-        to_beat = best - reach - m.rounding * fabs(best)
-        ceiling[held] = -INFINITY
-        for action in range(m.n_actions):
-            if ceiling[action] > to_beat:
-                q = q_value(&m, first + action, v, mean)
-                ceiling[action] = q - drift
-                chosen = action if q > best else chosen
-                best = max(best, q)
-        ceiling[held] = held_q - drift
-        state.Tv[s], state.policy[s] = best, chosen
-        n_changed += chosen != held
-    state.n_changed = n_changed
+    cdef Py_ssize_t i
+    for i in range(n):
+        q[i] = q_value(&m, rivals[i].row, v, mean)
+
+
+cdef wide_int list_rivals(
+    const Rows* m, const State* state, Py_ssize_t first, Py_ssize_t stop
+) noexcept nogil:
+    cdef const double* ceiling = state.ceiling
+    cdef double highest, to_beat, reach = state.drift + state.margin
+    cdef Py_ssize_t s, row, n_actions = m.n_actions, n = 0
+    for s in range(first, stop):
+        highest, to_beat = -INFINITY, state.Tv[s] - reach - m.rounding * fabs(state.Tv[s])
+        for row in range(s * n_actions, (s + 1) * n_actions):
+            highest = max(highest, ceiling[row])
+        if highest > to_beat:
+            for row in range(s * n_actions, (s + 1) * n_actions):
+                state.rivals[n] = Rival(row, s)
+                n += ceiling[row] > to_beat
+    return n
+
+
+cdef Py_ssize_t back_up_rivals(
+    const Rows* m, State* state, Py_ssize_t first, Py_ssize_t stop, double mean
+) noexcept nogil:
+    """Reads the policy's rows, and then those that might beat them. Returns how many might."""
+    cdef double* q = <double*>state.partials
+    cdef Py_ssize_t s, i, n_rivals
+    for s in range(first, stop):
+        state.rivals[s - first].row = s * m.n_actions + state.policy[s]
+    read_rows(m, state.rivals, stop - first, state.v, mean, state.Tv + first)
+    n_rivals = list_rivals(m, state, first, stop)
+    if m.indptr == NULL and m.spread == NULL:
+        challenge_densely(m, state, n_rivals)
+    else:
+        read_rows(m, state.rivals, n_rivals, state.v, mean, q)
+        for i in range(n_rivals):
+            challenge(m, state, state.rivals[i], q[i])
+    return n_rivals
+
+
+cdef wide_void take_best(
+    const Rows* m, State* state, const double* q, Py_ssize_t first, Py_ssize_t stop
+) noexcept nogil:
+    cdef Py_ssize_t s, action, best, n_actions = m.n_actions
+    cdef double drift = state.drift
+    for s in range(first, stop):
+        best = argmax(q, n_actions)
+        best += (q[state.policy[s]] == q[best]) * (state.policy[s] - best)
+        state.Tv[s], state.policy[s] = q[best], best
+        q += n_actions
+    q -= (stop - first) * n_actions
+    for action in range((stop - first) * n_actions):
+        state.ceiling[first * n_actions + action] = q[action] - drift
+    for s in range(first, stop):
+        state.ceiling[s * n_actions + state.policy[s]] = -INFINITY
+
+
+cdef void back_up(const Rows* m, State* state) noexcept nogil:
+    """Where rows are short and rivals are many, reading every row in turn is quicker."""
+    centre(m, state.v)
+    follow_values(m, state)
+    cdef Py_ssize_t[BLOCK] held
+    cdef double* q = <double*>state.partials
+    cdef double mean = spread_value(m, state.v)
+    cdef double length = m.n_entries / <double>(m.n_states * m.n_actions)
+    cdef Py_ssize_t block, first, stop, s, n_rivals
+    cdef bint crowded = False
+    state.n_changed = 0
+    for block in range((m.n_states + BLOCK - 1) // BLOCK):
+        first, stop = block * BLOCK, min(m.n_states, (block + 1) * BLOCK)
+        memcpy(held, state.policy + first, (stop - first) * sizeof(Py_ssize_t))
+        if crowded and block % 32:
+            q_values(m, first * m.n_actions, stop * m.n_actions, state.v, mean, q)
+            take_best(m, state, q, first, stop)
+        else:
+            n_rivals = back_up_rivals(m, state, first, stop, mean)
+            crowded = n_rivals * (length + 50) > BLOCK * (m.n_actions - 1) * (length + 1)
+        for s in range(first, stop):
+            state.n_changed += state.policy[s] != held[s - first]
 
 
 cdef wide_void break_ties(const Rows* m, State* state, double cancelled) noexcept nogil:
-    cdef double enough, mean = spread_value(m, state.v), reach = state.drift + state.margin
+    cdef double enough, highest, mean = spread_value(m, state.v), reach = state.drift + state.margin
     cdef Py_ssize_t s, action, first
     for s in range(m.n_states):
-        first = s * m.n_actions
+        first, highest = s * m.n_actions, -INFINITY
         enough = tied_above(m, first + state.policy[s], state.Tv[s], cancelled)
         for action in range(m.n_actions):
+            highest = max(highest, state.ceiling[first + action])
+        for action in range(state.policy[s] if highest >= enough - reach else 0):
             if (
-                (state.ceiling[first + action] + reach >= enough) & (action < state.policy[s])
+                state.ceiling[first + action] >= enough - reach
                 and q_value(m, first + action, state.v, mean) >= enough
             ):
                 state.policy[s] = action
+                break

@@ -7,11 +7,10 @@ import numpy as np
 
 cimport numpy as cnp
 from cython cimport floating
-from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy
 
-from fastelrl._kernels.planning.bellman cimport Model, Rows, actions, dot, listen
+from fastelrl._kernels.planning.bellman cimport Extent, Model, Rows, dot, extent, fetch_row, listen
 from fastelrl._kernels.simd cimport wide_int, wide_void
 
 cnp.import_array()
@@ -19,9 +18,11 @@ cnp.import_array()
 cdef enum:
     SLICE = 8
     LANES = 16
+    N_PARTS = 16
+    AHEAD = 32  # how many states early a row is fetched
 
 cdef enum:  # the vectors, each padded with zeros to a multiple of LANES
-    SHARE, X, R, SPARE, SHADOW, P, AP, BEST_X, BEST_R, N_VECTORS
+    SHARE, D, X, R, SPARE, SHADOW, P, AP, BEST, N_VECTORS
 
 
 cdef struct System:
@@ -82,7 +83,7 @@ cdef class PolicySystem:
         return self.system.n_entries
 
     def start(self, const Py_ssize_t[::1] policy, const double[::1] target, const double[::1] values):
-        """Sets d = target - values and x = 0."""
+        """Sets x = d = target - values."""
         with nogil:
             if self.single:
                 start(&self.system, <float*>self.system.vectors, &policy[0], &target[0], &values[0])
@@ -90,7 +91,10 @@ cdef class PolicySystem:
                 start(&self.system, <double*>self.system.vectors, &policy[0], &target[0], &values[0])
 
     def relax(self, double goal, Py_ssize_t max_steps, double slow):
-        """Steps of x += r, up to the goal or until four shrink r by a factor above `slow`."""
+        """Steps of x = d + gamma P x, up to the goal or until three leave `slow` of the residual.
+
+        While that is below 1, parts of x are updated in turn: faster, but not sure to converge.
+        """
         with nogil:
             if self.single:
                 relax(&self.system, <float*>self.system.vectors, goal, max_steps, slow)
@@ -131,9 +135,11 @@ cdef Py_ssize_t reserve(System* system) noexcept nogil:
 
 
 cdef inline void pack(System* system, floating* share, const Py_ssize_t* policy) noexcept nogil:
-    cdef const Rows* m = system.rows
+    cdef Rows rows = system.rows[0]
+    cdef const Rows* m = &rows
     cdef floating* weights = <floating*>system.weights
-    cdef Py_ssize_t part, s, row, i, place, first, stop, width, length
+    cdef int32_t* columns = system.columns
+    cdef Py_ssize_t part, s, row, i, place, first, stop, width, begin, length
     cdef bint changed
     for part in range(system.size // SLICE):
         first, stop = part * SLICE, min(m.n_states, (part + 1) * SLICE)
@@ -144,24 +150,22 @@ cdef inline void pack(System* system, floating* share, const Py_ssize_t* policy)
             continue
         width = 0
         for s in range(first, stop):
-            row = s * m.n_actions + policy[s]
+            row, system.policy[s] = s * m.n_actions + policy[s], policy[s]
             share[s] = m.gamma * ((0 if m.spread == NULL else m.spread[row]) - m.continuing)
             if m.indptr != NULL:
                 width = max(width, m.indptr[row + 1] - m.indptr[row])
-        for s in range(first, first + SLICE if m.indptr != NULL else first):
-            if s < stop and policy[s] == system.policy[s] and width == system.widths[part]:
-                continue
-            place, length = system.starts[part] + s - first, 0
+                if s + AHEAD < m.n_states:
+                    fetch_row(m, (s + AHEAD) * m.n_actions + policy[s + AHEAD])
+        for s in range(first, first + SLICE if width else first):
+            place, begin, length = system.starts[part] + s - first, 0, 0
             if s < stop:
                 row = s * m.n_actions + policy[s]
-                length = m.indptr[row + 1] - m.indptr[row]
-                for i in range(length):
-                    system.columns[place + SLICE * i] = m.indices[m.indptr[row] + i]
-                    weights[place + SLICE * i] = m.gamma * m.data[m.indptr[row] + i]
+                begin, length = m.indptr[row], m.indptr[row + 1] - m.indptr[row]
+            for i in range(length):
+                columns[place + SLICE * i] = m.indices[begin + i]
+                weights[place + SLICE * i] = m.gamma * m.data[begin + i]
             for i in range(length, width):
-                system.columns[place + SLICE * i], weights[place + SLICE * i] = first, 0
-        for s in range(first, stop):
-            system.policy[s] = policy[s]
+                columns[place + SLICE * i], weights[place + SLICE * i] = first, 0
         system.n_entries += SLICE * (width - system.widths[part])
         system.widths[part] = width
 
@@ -170,30 +174,26 @@ cdef wide_void start(
     System* system, floating* vectors, const Py_ssize_t* policy, const double* target,
     const double* values,
 ) noexcept nogil:
-    cdef floating* r = vectors + R * system.size
-    cdef double low = INFINITY, high = -INFINITY, middle = 0, inverse
+    cdef floating* d = vectors + D * system.size
     cdef Py_ssize_t s, n = system.rows.n_states
+    cdef Extent given = extent(target, values, n)
+    cdef double inverse, middle = (given.low + given.high) / 2 if system.rows.continuing else 0
     pack(system, vectors + SHARE * system.size, policy)
-    for s in range(n):
-        low, high = min(low, target[s] - values[s]), max(high, target[s] - values[s])
-    if system.rows.continuing:
-        middle = (low + high) / 2
-    system.scale = max(high - middle, middle - low, 1e-300)
+    system.scale = max(given.high - middle, middle - given.low, 1e-300)
     system.middle, inverse = middle, 1 / system.scale
     for s in range(n):
-        r[s] = (target[s] - values[s] - middle) * inverse + 1e-18  # keeps slow subnormals away
-    memset(vectors + X * system.size, 0, system.size * sizeof(floating))
+        d[s] = (target[s] - values[s] - middle) * inverse + 1e-18  # keeps slow subnormals away
+    memcpy(vectors + X * system.size, d, system.size * sizeof(floating))
     system.residual, system.n_products = 1, 0
 
 
 cdef double add_to(const System* system, const floating* vectors, double* values) noexcept nogil:
     cdef const floating* x = vectors + X * system.size
-    cdef const floating* r = vectors + R * system.size
     cdef const Rows* m = system.rows
     cdef double total = 0
     cdef Py_ssize_t s
     for s in range(m.n_states):
-        values[s] += system.scale * (<double>x[s] + r[s])
+        values[s] += system.scale * x[s]
         total += x[s]
     if not m.continuing:
         return 0
@@ -235,25 +235,24 @@ cdef inline double largest(const floating* a, Py_ssize_t n) noexcept nogil:
     return result
 
 
-cdef wide_void multiply(System* system, const floating* x, floating* out) noexcept nogil:
-    """out = gamma P x"""
+cdef wide_void multiply(
+    const System* system, const floating* x, floating mean, floating* out, Py_ssize_t first,
+    Py_ssize_t stop,
+) noexcept nogil:
+    """out = gamma P x, from state `first` to `stop`."""
     cdef const Rows* m = system.rows
     cdef const floating* share = <floating*>system.vectors + SHARE * system.size
     cdef const floating* weights
     cdef const int32_t* columns
     cdef floating[SLICE] sums
-    cdef floating mean = 0
     cdef Py_ssize_t part, s, lane, n = m.n_states
-    system.n_products += 1
-    if m.continuing or m.spread != NULL:
-        mean = inner(x, <floating*>NULL, system.size) / n
     if floating is double:
         if m.indptr == NULL:
-            for s in range(n):
+            for s in range(first, min(stop, n)):
                 weights = m.data + (s * m.n_actions + system.policy[s]) * n
                 out[s] = m.gamma * dot(weights, x, n) + share[s] * mean
             return
-    for part in range(system.size // SLICE):
+    for part in range(first // SLICE, stop // SLICE):
         weights = <floating*>system.weights + system.starts[part]
         columns = system.columns + system.starts[part]
         for lane in range(SLICE):
@@ -267,38 +266,53 @@ cdef wide_void multiply(System* system, const floating* x, floating* out) noexce
             out[part * SLICE + lane] = sums[lane]
 
 
+cdef inline double mean_of(const System* system, const floating* x, Py_ssize_t n) noexcept nogil:
+    """What n entries add to the mean, where the rows need it."""
+    if system.rows.continuing or system.rows.spread != NULL:
+        return inner(x, <floating*>NULL, n) / system.rows.n_states
+    return 0
+
+
 cdef wide_int relax(
     System* system, floating* vectors, double goal, Py_ssize_t max_steps, double slow
 ) except -1 nogil:
-    cdef Py_ssize_t n = system.size, step, i
+    cdef Py_ssize_t n = system.size, step, i, first, stop
+    cdef Py_ssize_t part = (n // (N_PARTS * LANES) + 1) * LANES if slow < 1 else n
+    cdef const floating* d = vectors + D * n
     cdef floating* x = vectors + X * n
     cdef floating* r = vectors + R * n
-    cdef floating* following = vectors + SPARE * n
-    cdef double earlier = system.residual, unheard = 0
+    cdef double mean = mean_of(system, x, n), earlier = system.residual, unheard = 0
+    cdef double moved = system.residual, before
     for step in range(max_steps):
+        first, before = 0, moved
+        while first < n:
+            stop = min(n, first + part)
+            multiply(system, x, <floating>mean, r, first, stop)
+            for i in range(first, stop):
+                r[i] += d[i] - x[i]
+                x[i] += r[i]
+            mean += mean_of(system, r + first, stop - first)
+            first = stop
+        moved = largest(r, n)
+        system.n_products += 1
+        system.residual = moved * min(moved / before, 1.0) if moved else 0  # the next move, about
         if system.residual <= goal:
             break
-        multiply(system, r, following)
-        for i in range(n):
-            x[i] += r[i]
-        r, following = following, r
-        system.residual = largest(r, n)
-        if step % 4 == 3:
-            if system.residual > slow * earlier:
+        if step % 3 == 2:
+            if not moved <= slow * earlier:
                 break
-            earlier = system.residual
+            earlier = moved
         listen(&unheard, system.n_entries + n)
-    if r != vectors + R * n:
-        memcpy(following, r, n * sizeof(floating))
     return 0
 
 
 cdef inline void apply(System* system, const floating* x, floating* out) noexcept nogil:
     """out = (I - gamma P) x"""
     cdef Py_ssize_t i
-    multiply(system, x, out)
+    multiply(system, x, <floating>mean_of(system, x, system.size), out, 0, system.size)
     for i in range(system.size):
         out[i] = x[i] - out[i]
+    system.n_products += 1
 
 
 cdef wide_int bicgstab(
@@ -311,10 +325,14 @@ cdef wide_int bicgstab(
     cdef floating* shadow = vectors + SHADOW * n
     cdef floating* p = vectors + P * n
     cdef floating* Ap = vectors + AP * n
-    cdef floating* best = vectors + BEST_X * n  # x and r, which lie side by side
+    cdef floating* best = vectors + BEST * n
     cdef floating alpha, beta, omega
     cdef double rho, previous, residual, unheard = 0
-    memcpy(best, x, 2 * n * sizeof(floating))
+    apply(system, x, r)
+    for i in range(n):
+        r[i] = vectors[D * n + i] - r[i]
+    system.residual = largest(r, n)
+    memcpy(best, x, n * sizeof(floating))
     memcpy(shadow, r, n * sizeof(floating))
     memcpy(p, r, n * sizeof(floating))
     rho = inner(r, r, n)
@@ -333,11 +351,11 @@ cdef wide_int bicgstab(
             break
         if residual < system.residual:
             system.residual = residual
-            memcpy(best, x, 2 * n * sizeof(floating))
+            memcpy(best, x, n * sizeof(floating))
         previous, rho = rho, inner(shadow, r, n)
         beta = rho / previous * alpha / omega
         for i in range(n):
             p[i] = r[i] + beta * (p[i] - omega * Ap[i])
         listen(&unheard, 2 * system.n_entries + 4 * n)
-    memcpy(x, best, 2 * n * sizeof(floating))
+    memcpy(x, best, n * sizeof(floating))
     return 0

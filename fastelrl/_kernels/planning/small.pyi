@@ -8,14 +8,3 @@ MAX_STATES: int
 def solve(
     model: Model, start: NDArray[np.float64] | None, tol: float, max_backups: int
 ) -> tuple[NDArray[np.float64], NDArray[np.intp], float, int]: ...
-def solve_stack(
-    transitions: NDArray[np.float64],
-    rewards: NDArray[np.float64],
-    ending: NDArray[np.float64] | None,
-    gamma: NDArray[np.float64],
-    tol: float,
-    sum_tolerance: float,
-    max_reward: float,
-    max_contraction: float,
-    *results: NDArray,
-) -> None: ...

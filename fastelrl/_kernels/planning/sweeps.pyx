@@ -7,16 +7,19 @@ from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t
 
 from fastelrl._kernels.planning.bellman cimport Model, Rows, listen
+from fastelrl._kernels.planning.lanes cimport WIDTH, ZEROS, Lanes, lane_of, load, prefetch, store
 from fastelrl._kernels.simd cimport wide_double
 
 cnp.import_array()
 
 cdef enum:
-    GROUP = 4  # actions that share one list of successors, and one vector of weights for each
     BLOCK = 32  # states that are swept or skipped together
+    PERIOD = 8  # one pass in so many runs backwards
+    AHEAD = 8  # how many states early their rows are fetched
 
 
 cdef struct Packed:
+    # A group of WIDTH actions shares one list of successors, with a vector of weights for each.
     # States are numbered in the order of the sweep. Column S stands for the mean value.
     Py_ssize_t n_groups  # in each state
     double* rewards
@@ -38,15 +41,15 @@ cdef class Sweeps:
 
     def __cinit__(self, Model model, const int32_t[::1] order):
         cdef const Rows* m = &model.rows
-        cdef Py_ssize_t n = m.n_states, n_groups = (m.n_actions + GROUP - 1) // GROUP
+        cdef Py_ssize_t n = m.n_states, n_groups = (m.n_actions + WIDTH - 1) // WIDTH
         cdef Py_ssize_t n_blocks = (n + BLOCK - 1) // BLOCK, room = m.n_entries + n * n_groups + 1
         self.model, self.order, self.arrays = model, order, []
         self.packed = Packed(
             n_groups,
-            <double*>self.keep(np.empty(n * n_groups * GROUP)),
+            <double*>self.keep(np.empty(n * n_groups * WIDTH)),
             <Py_ssize_t*>self.keep(np.zeros(n * n_groups + 1, np.intp)),
             <int32_t*>self.keep(np.empty(room, np.int32)),
-            <double*>self.keep(np.empty(room * GROUP)),
+            <double*>self.keep(np.empty(room * WIDTH)),
         )
         self.v, self.unseen = np.empty(n + 1), np.empty(n_blocks)
         self.first_reader = np.full(n_blocks + 1, -1, np.int32)
@@ -70,20 +73,22 @@ cdef class Sweeps:
             rank[self.order[place]] = place
         for place in range(n):
             s = self.order[place]
+            if place + 2 * AHEAD < n:
+                fetch_rows(&m, self.order[place + AHEAD], self.order[place + 2 * AHEAD])
             for group in range(place * p.n_groups, (place + 1) * p.n_groups):
                 start = filled
-                for lane in range(GROUP):
-                    action = (group - place * p.n_groups) * GROUP + lane
+                for lane in range(WIDTH):
+                    action = (group - place * p.n_groups) * WIDTH + lane
                     row = s * m.n_actions + action
                     if action >= m.n_actions or m.rewards[row] == -INFINITY:
-                        p.rewards[group * GROUP + lane] = -INFINITY
+                        p.rewards[group * WIDTH + lane] = -INFINITY
                         continue
                     stay = 0
                     for i in range(m.indptr[row], m.indptr[row + 1]):
                         if m.indices[i] == s:
                             stay = m.data[i]
                     scale = 1 / (1 - m.gamma * stay)
-                    p.rewards[group * GROUP + lane] = m.rewards[row] * scale
+                    p.rewards[group * WIDTH + lane] = m.rewards[row] * scale
                     scale *= m.gamma
                     for i in range(m.indptr[row], m.indptr[row + 1]):
                         if m.indices[i] != s:
@@ -119,11 +124,11 @@ cdef class Sweeps:
     def run(self, double[::1] values, double threshold, double budget):
         """Sweeps in place until nothing moves by `threshold`, or `budget` full sweeps are spent.
 
-        Returns whether the values settled.
+        The budget grows while a front of settled states advances. Returns whether all settled.
         """
         cdef Py_ssize_t n = values.shape[0], n_blocks = self.unseen.shape[0]
-        cdef Py_ssize_t place, i, block, n_swept = 1, n_passes = 0
-        cdef double moved, mean, unheard = 0
+        cdef Py_ssize_t place, i, block, n_swept = 1, n_passes = 0, front = 0
+        cdef double moved, mean, notable, most = 0, spent = 0, unheard = 0
         cdef double cost = self.packed.starts[n * self.packed.n_groups] / <double>n_blocks + BLOCK
         cdef bint backwards
         with nogil:
@@ -131,14 +136,15 @@ cdef class Sweeps:
                 self.v[place] = values[self.order[place]]
             self.v[n] = 0
             self.unseen[:] = INFINITY
-            while n_swept and budget > 0:
+            while n_swept and spent < budget * min(1 + 50.0 * front / n_blocks, 10.0):
                 if self.first_reader[n_blocks] >= 0:
                     mean = 0
                     for place in range(n):
                         mean += self.v[place]
                     self.tell_readers(n_blocks, fabs(mean / n - self.v[n]))
                     self.v[n] = mean / n
-                n_swept, backwards = 0, n_passes % 4 == 3
+                n_swept, front, backwards = 0, n_blocks, n_passes % PERIOD == PERIOD - 1
+                notable, most = most / 1000, 0
                 for i in range(n_blocks):
                     block = n_blocks - 1 - i if backwards else i
                     if self.unseen[block] > threshold:
@@ -148,13 +154,25 @@ cdef class Sweeps:
                             backwards,
                         )
                         self.tell_readers(block, moved)
-                        n_swept += 1
+                        n_swept, most = n_swept + 1, max(most, moved)
+                        if moved >= notable:
+                            front = min(front, block)
                 n_passes += 1
-                budget -= n_swept / <double>n_blocks + 0.01
+                spent += n_swept / <double>n_blocks + 0.01
                 listen(&unheard, 2 * cost * n_swept + n)
             for place in range(n):
                 values[self.order[place]] = self.v[place]
         return n_swept == 0
+
+
+cdef inline void fetch_rows(const Rows* m, Py_ssize_t soon, Py_ssize_t later) noexcept nogil:
+    cdef Py_ssize_t start = m.indptr[soon * m.n_actions]
+    prefetch(m.indptr + later * m.n_actions)
+    prefetch(m.rewards + soon * m.n_actions)
+    prefetch(m.indices + start)
+    prefetch(m.indices + start + 11)
+    prefetch(m.data + start)
+    prefetch(m.data + start + 8)
 
 
 cdef inline void put(
@@ -162,13 +180,11 @@ cdef inline void put(
     Py_ssize_t lane, double weight,
 ) noexcept nogil:
     """Sets a weight in the group that begins at `start`, and adds the successor if it is new."""
-    cdef Py_ssize_t other
     if slots[column] < start:
         slots[column], p.columns[filled[0]] = filled[0], column
-        for other in range(GROUP):
-            p.weights[filled[0] * GROUP + other] = 0
+        store(p.weights + filled[0] * WIDTH, ZEROS)
         filled[0] += 1
-    p.weights[slots[column] * GROUP + lane] = weight
+    p.weights[slots[column] * WIDTH + lane] = weight
 
 
 cdef wide_double sweep(
@@ -176,20 +192,20 @@ cdef wide_double sweep(
 ) noexcept nogil:
     """Backs up states first to stop in turn, and returns the largest change."""
     cdef Packed p = packed[0]
-    cdef double[GROUP] q
-    cdef double best, ahead, moved = 0
+    cdef Lanes q
+    cdef double best, top, moved = 0
     cdef Py_ssize_t step, s, group, i, lane
     for step in range(stop - first):
         s = stop - 1 - step if backwards else first + step
         best = -INFINITY
         for group in range(s * p.n_groups, (s + 1) * p.n_groups):
-            for lane in range(GROUP):
-                q[lane] = p.rewards[group * GROUP + lane]
+            q = load(p.rewards + group * WIDTH)
             for i in range(p.starts[group], p.starts[group + 1]):
-                ahead = v[p.columns[i]]
-                for lane in range(GROUP):
-                    q[lane] += p.weights[i * GROUP + lane] * ahead
-            best = max(best, max(max(q[0], q[2]), max(q[1], q[3])))
+                q += load(p.weights + i * WIDTH) * v[p.columns[i]]
+            top = lane_of(q, 0)
+            for lane in range(1, WIDTH):
+                top = max(top, lane_of(q, lane))
+            best = max(best, top)
         moved = max(moved, fabs(best - v[s]))
         v[s] = best
     return moved

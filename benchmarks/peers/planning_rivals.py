@@ -1,0 +1,91 @@
+"""Other planners, each set up to be timed at its best. All return the optimal values."""
+
+from collections.abc import Iterable
+from itertools import product
+
+import mdpsolver
+import numpy as np
+from quantecon.markov import DiscreteDP
+from scipy import sparse
+
+import fastelrl as fe
+from benchmarks.peers.harness import Entrant
+
+TOL = 1e-6
+# Modified policy iteration with k steps, from the lower bound or the best rewards; or exact.
+MODIFIED = tuple(product((3, 8, 20), ("bound", "rewards")))
+EXACT = ("pi",)
+
+
+def without_endings(mdp: fe.MDP) -> tuple[sparse.csr_array, np.ndarray]:
+    """No rival has endings, so they lead to one more state, which pays nothing."""
+    transitions, rewards = mdp.to_sparse()
+    if not mdp.ending.any():
+        return transitions, rewards
+    ending, staying = mdp.ending.reshape(-1, 1), np.ones((mdp.n_actions, 1))
+    blocks = [[transitions, sparse.csr_array(ending)], [None, sparse.csr_array(staying)]]
+    return sparse.block_array(blocks, format="csr"), np.vstack([rewards, np.zeros(mdp.n_actions)])
+
+
+def quantecon_model(transitions, rewards: np.ndarray, gamma: float) -> DiscreteDP:
+    if not sparse.issparse(transitions):
+        return DiscreteDP(rewards, transitions, gamma)
+    states, actions = np.divmod(np.arange(rewards.size), rewards.shape[1])
+    return DiscreteDP(rewards.ravel(), sparse.csr_matrix(transitions), gamma, states, actions)
+
+
+def quantecon(transitions, rewards, gamma: float, settings: Iterable) -> dict[str, Entrant]:
+    model = quantecon_model(transitions, rewards, gamma)
+    form = "sparse" if sparse.issparse(transitions) else "dense"
+    starts = {"bound": None, "rewards": rewards.max(axis=1)}
+
+    def entrant(method: str, **options) -> Entrant:
+        return Entrant(lambda: model.solve(method, epsilon=TOL, max_iter=10**5, **options).v)
+
+    entrants = {}
+    for setting in settings:
+        if setting == "pi":
+            entrants[f"QuantEcon pi, {form}"] = entrant("pi")
+        else:
+            k, start = setting
+            name = f"QuantEcon mpi, {form}, k={k}, from {start}"
+            entrants[name] = entrant("mpi", k=k, v_init=starts[start])
+    return entrants
+
+
+def cpp_solver(transitions, rewards: np.ndarray, gamma: float) -> dict[str, Entrant]:
+    """mdpsolver starts from its last answer, so each timing gets a new model."""
+    rows, (n_states, n_actions) = sparse.lil_array(transitions), rewards.shape
+    lists = {
+        "rewards": rewards.tolist(),
+        "tranMatProbs": rows.data.reshape(n_states, n_actions).tolist(),
+        "tranMatColumns": rows.rows.reshape(n_states, n_actions).tolist(),
+    }
+
+    def prepare() -> tuple:
+        model = mdpsolver.model()
+        model.mdp(discount=gamma, **lists)
+        return (model,)
+
+    def run(model) -> list[float]:
+        model.solve(algorithm="mpi", tolerance=TOL, parallel=False)
+        return model.getValueVector()
+
+    return {"mdpsolver": Entrant(run, prepare)}
+
+
+def batched_numpy(transitions: np.ndarray, rewards: np.ndarray, gamma: float) -> np.ndarray:
+    """Policy iteration on all models at once, which drops each as soon as its policy is stable."""
+    n_models, n_states, n_actions = rewards.shape
+    rows = transitions.reshape(n_models, n_states * n_actions, n_states)
+    values, states, left = np.empty((n_models, n_states)), np.arange(n_states), np.arange(n_models)
+    policy = rewards.argmax(axis=2)
+    while len(left):
+        models = np.arange(len(left))[:, None]
+        system = np.eye(n_states) - gamma * rows[models, states * n_actions + policy]
+        found = np.linalg.solve(system, rewards[models, states, policy][..., None])
+        values[left] = found[..., 0]
+        greedy = (rewards + gamma * (rows @ found).reshape(rewards.shape)).argmax(axis=2)
+        moved = (greedy != policy).any(axis=1)
+        left, rows, rewards, policy = left[moved], rows[moved], rewards[moved], greedy[moved]
+    return values

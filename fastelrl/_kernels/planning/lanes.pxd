@@ -1,0 +1,44 @@
+# Vectors of WIDTH doubles, for the loops that compilers do not reliably vectorise by themselves.
+# Without GCC's vector types, which Clang shares, WIDTH is 1.
+
+cdef extern from *:
+    """
+    #ifdef __GNUC__
+    typedef double fe_lanes __attribute__((vector_size(32), aligned(8), may_alias));
+    typedef long long fe_mask __attribute__((vector_size(32)));
+    #define FE_WIDTH 4
+    #define FE_LANE(x, i) (x)[i]
+    #define FE_IF_ABOVE(a, b, x, y) \
+        ((fe_lanes)((((a) > (b)) & (fe_mask)(x)) | (~((a) > (b)) & (fe_mask)(y))))
+    #define FE_TRANSPOSED(rows, i) ((fe_lanes){rows[0][i], rows[1][i], rows[2][i], rows[3][i]})
+    #define FE_PREFETCH(address) __builtin_prefetch(address)
+    /* A helper is compiled for wide vectors only if it is inlined into a wide function. */
+    #undef CYTHON_INLINE
+    #define CYTHON_INLINE inline __attribute__((always_inline))
+    #else
+    typedef double fe_lanes;
+    #define FE_WIDTH 1
+    #define FE_LANE(x, i) (x)
+    #define FE_IF_ABOVE(a, b, x, y) ((a) > (b) ? (x) : (y))
+    #define FE_TRANSPOSED(rows, i) (rows[0][i])
+    #define FE_PREFETCH(address)
+    #endif
+    #define FE_ZEROS ((fe_lanes){0})
+    #define FE_LOAD(address) (*(const fe_lanes*)(address))
+    #define FE_STORE(address, x) (*(fe_lanes*)(address) = (x))
+    #define FE_TOTAL(x) \
+        (FE_WIDTH == 1 ? FE_LANE(x, 0) \
+                       : (FE_LANE(x, 0) + FE_LANE(x, 2)) + (FE_LANE(x, 1) + FE_LANE(x, 3)))
+    """
+    ctypedef double Lanes "fe_lanes"
+    enum: WIDTH "FE_WIDTH"
+    Lanes ZEROS "FE_ZEROS"
+    Lanes load "FE_LOAD" (const double* address) noexcept nogil
+    void store "FE_STORE" (double* address, Lanes x) noexcept nogil
+    double lane_of "FE_LANE" (Lanes x, int lane) noexcept nogil
+    double total_of "FE_TOTAL" (Lanes x) noexcept nogil
+    # x in the lanes where a > b, and y in the others
+    Lanes if_above "FE_IF_ABOVE" (Lanes a, Lanes b, Lanes x, Lanes y) noexcept nogil
+    # entry i of each of WIDTH rows
+    Lanes transposed "FE_TRANSPOSED" (const double** rows, Py_ssize_t i) noexcept nogil
+    void prefetch "FE_PREFETCH" (const void* address) noexcept nogil
