@@ -24,9 +24,7 @@ from benchmarks.suites import planning_models as models
 LONG = ((20, "rewards"), (60, "bound"))
 ROWS = "[[[0.6, 0.4]], [[0.4, 0.6]]]"
 FIRST_SOLVE = f"import fastelrl as fe; print(fe.solve(fe.MDP({ROWS}, [[1], [2]], 0.9)).values[0])"
-THEIR_FIRST_SOLVE = (
-    f"from quantecon.markov import DiscreteDP; print(DiscreteDP([[1.], [2.]], {ROWS}, 0.9).solve().v[0])"
-)
+THEIR_FIRST_SOLVE = f"from quantecon.markov import DiscreteDP; print(DiscreteDP([[1.], [2.]], {ROWS}, 0.9).solve().v[0])"
 
 
 def agrees_with(values: np.ndarray) -> Callable:
@@ -42,9 +40,7 @@ def race_model(
     building = Entrant(build)
     mdp = building.time_once()
     # Building anew for each timing would empty the caches for us alone; a copy shares no state.
-    fresh = partial(
-        fe.MDP.from_parts, mdp.dynamics, mdp.rewards, mdp.gamma, ending=mdp.ending
-    )
+    fresh = partial(fe.MDP.from_parts, mdp.dynamics, mdp.rewards, mdp.gamma, ending=mdp.ending)
     ours = Entrant(lambda model: fe.solve(model).values, lambda: (fresh(),))
     check = agrees_with(fe.solve(mdp).values)
     row = race(job, ours, peers, check, target=target, seconds=seconds)

@@ -40,16 +40,16 @@ def quantecon(transitions, rewards, gamma: float, settings: Iterable) -> dict[st
     starts = {"bound": None, "rewards": rewards.max(axis=1)}
 
     def entrant(method: str, **options) -> Entrant:
-        return Entrant(lambda: model.solve(method, epsilon=TOL, max_iter=10**5, **options).v)
+        return Entrant(lambda: model.solve(method, epsilon=TOL, **options).v)
 
     entrants = {}
     for setting in settings:
         if setting == "pi":
-            entrants[f"QuantEcon pi, {form}"] = entrant("pi")
+            entrants[f"QuantEcon pi, {form}"] = entrant("pi", max_iter=100)  # ties can cycle
         else:
             k, start = setting
             name = f"QuantEcon mpi, {form}, k={k}, from {start}"
-            entrants[name] = entrant("mpi", k=k, v_init=starts[start])
+            entrants[name] = entrant("mpi", k=k, v_init=starts[start], max_iter=10**5)
     return entrants
 
 

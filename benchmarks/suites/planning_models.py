@@ -50,6 +50,26 @@ def band(n_states, n_actions=3, width=2, seed=0):
     return from_successors(successors, rng.exponential(size=shape)), rng.random(shape[:2])
 
 
+def replacement(n_states, width=3, seed=0):
+    """A machine wears by a few states a step and costs ever more, until it is replaced."""
+    rng = np.random.default_rng(seed)
+    ages = np.column_stack([np.arange(n_states), np.zeros(n_states, int)])
+    successors = (ages[..., None] + np.arange(width + 1)).clip(0, n_states - 1)
+    rewards = -ages / n_states - [0, rng.uniform(1, 20)]
+    return from_successors(successors, rng.exponential(size=width + 1)), rewards
+
+
+def clusters(n_states, n_actions=4, n_clusters=10, leak=1e-3, seed=0):
+    """Each cluster mixes quickly, but is seldom left."""
+    rng = np.random.default_rng(seed)
+    shape, size = (n_states, n_actions, 4), max(2, n_states // n_clusters)
+    cluster = np.arange(n_states) // size
+    successors = (size * cluster[:, None, None] + rng.integers(size, size=shape)) % n_states
+    successors[..., 0] = rng.integers(n_states, size=shape[:2])
+    weights = rng.exponential(size=shape) * [leak, 1, 1, 1]
+    return from_successors(successors, weights), rng.random(shape[:2]) + np.sin(cluster)[:, None]
+
+
 def grid(side, rewards="cost", slip=0.2, shuffled=False, n_dimensions=2, seed=0):
     """Moves slip sideways. Rewards are "random", or lead to a far corner by "cost" or "prize"."""
     rng = np.random.default_rng(seed)

@@ -8,10 +8,9 @@ from numpy.typing import ArrayLike
 
 from fastelrl import checks
 from fastelrl._kernels.planning import stack as kernel
+from fastelrl._kernels.planning.bellman import MAX_CONTRACTION, is_small
 from fastelrl.checks import Floats
 from fastelrl.mdp import MDP
-from fastelrl.planning.discounted import is_small
-from fastelrl.planning.models import MAX_CONTRACTION
 from fastelrl.planning.solution import Solution
 from fastelrl.planning.solver import plan, solve, warn_of_error
 

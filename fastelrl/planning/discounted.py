@@ -16,13 +16,9 @@ from fastelrl.planning.solution import Result
 _PATIENCE = 10
 
 
-def is_small(n_states: int, n_actions: int) -> bool:
-    return n_states <= small.MAX_STATES and n_states * n_states * n_actions <= 2**18
-
-
 def solve(model: Model, method: str, start: Floats | None, tol: float, max_iter: int) -> Result:
-    if method in ("auto", "policy_iteration") and is_small(model.n_states, model.n_actions):
-        return small.solve(model, start, tol, max_iter)
+    if method in ("auto", "policy_iteration") and model.is_small:
+        return small.solve(model, start, tol, max_iter)[:4]
     # With tiny rewards any values would meet tol, and any policy would pass for optimal.
     goal = tol * min(1.0, model.reward_range) if model.reward_range else tol
     iterate = Iterate(model, start, tol, goal)
@@ -61,10 +57,11 @@ def _policy_iteration(
             if _is_local(model):
                 iterate.back_up()
                 sweeper = _Sweeper(model, needed)
+                solver.has_help = True
                 sweeper.run(iterate, sweeper.crossing, from_below=not warm)
-        elif sweeper and iterate.n_changed:
+        elif sweeper and (iterate.n_changed or solver.n_wasted):
             iterate.values[:] += solver.offset
-            sweeper.sweeps.run(iterate.values, max(needed, iterate.noise), 4)
+            sweeper.sweeps.run(iterate.values, max(needed, iterate.noise), 4 + solver.n_wasted / 3)
         iterate.back_up()
         least, n_stale = (residual, 0) if residual < least else (least, n_stale + 1)
         if n_stale > _PATIENCE and iterate.residual < 64 * iterate.noise:

@@ -11,7 +11,7 @@ from fastelrl.checks import Floats
 from fastelrl.mdp import MDP
 from fastelrl.mdp.policies import action_probabilities
 from fastelrl.planning import discounted, episodic
-from fastelrl.planning.models import is_discounted, model_of, q_values
+from fastelrl.planning.models import model_of, q_values
 from fastelrl.planning.solver import solve
 
 # Relative errors: what `evaluate` aims for, and what it will not pass over in silence.
@@ -73,7 +73,7 @@ def _chain(mdp: MDP, model: Model, policy: np.ndarray, gamma: float) -> Model:
 
 
 def _values(chain: Model) -> tuple[Floats, float]:
-    if is_discounted(chain):
+    if chain.is_discounted:
         aim = _AIM * chain.reward_range
         values, _, bound, _ = discounted.solve(chain, "auto", None, aim, checks.MAX_INDEX)
     else:

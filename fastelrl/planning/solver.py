@@ -1,16 +1,18 @@
 """Solves V = max over actions of R + gamma P V (Puterman, Markov Decision Processes, ch. 4-7)."""
 
 import warnings
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastelrl import checks
+from fastelrl._kernels.planning import small
 from fastelrl.checks import Floats
 from fastelrl.mdp import MDP
 from fastelrl.planning import discounted, episodic
-from fastelrl.planning.models import is_discounted, model_of, q_values
+from fastelrl.planning.models import model_of, q_values
 from fastelrl.planning.solution import Solution
 
 _METHODS = ("auto", "value_iteration", "policy_iteration", "gauss_seidel")
@@ -43,9 +45,11 @@ def solve(
     Raises:
         ValueError: At gamma = 1, if some state's value is unbounded.
     """
-    checks.instance_of("mdp", mdp, MDP)
-    checks.one_of("method", method, _METHODS)
-    if tol is not None:
+    # The usual arguments pass without a call, since a tiny solve takes no longer than a few.
+    if type(mdp) is not MDP or type(method) is not str or method != "auto":
+        checks.instance_of("mdp", mdp, MDP)
+        checks.one_of("method", method, _METHODS)
+    if tol is not None and not (type(tol) is float and tol >= 0):
         tol = checks.real_number("tol", tol, 0, np.inf)
     start = None
     if initial_values is not None:
@@ -70,12 +74,17 @@ def plan(mdp: MDP, method: str, tol: float | None, start: Floats | None, max_ite
     """`solve` on checked arguments, with no warning."""
     model = model_of(mdp)
     wanted = _RELATIVE_TOL * model.reward_range if tol is None else tol
-    if is_discounted(model):
-        values, policy, bound, n_iter = discounted.solve(model, method, start, wanted, max_iter)
+    if model.is_small and method == "auto" and model.is_discounted:
+        values, policy, bound, n_iter, q = small.solve(model, start, wanted, max_iter)
+        find_q_values: Callable[[], Floats] = q.view
     else:
-        values, policy, bound, n_iter = episodic.solve(mdp, start, max_iter)
+        if model.is_discounted:
+            values, policy, bound, n_iter = discounted.solve(model, method, start, wanted, max_iter)
+        else:
+            values, policy, bound, n_iter = episodic.solve(mdp, start, max_iter)
+        find_q_values = partial(q_values, mdp, values.copy())
     converged = bound <= wanted or (not tol and n_iter < max_iter)
-    return Solution(values, policy, converged, bound, n_iter, partial(q_values, mdp, values.copy()))
+    return Solution(values, policy, converged, bound, n_iter, find_q_values)
 
 
 def warn_of_error(bound: float, tol: float | None, reason: str) -> None:

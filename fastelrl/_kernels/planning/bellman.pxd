@@ -16,6 +16,10 @@ from fastelrl._kernels.planning.lanes cimport (
 )
 
 
+cdef enum:
+    SMALL = 64  # the most states that are solved exactly in a single call
+
+
 cdef struct Rows:
     Py_ssize_t n_states, n_actions, n_entries
     const double* data

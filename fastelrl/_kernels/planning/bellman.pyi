@@ -3,12 +3,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+MAX_CONTRACTION: float
+
+def is_small(n_states: int, n_actions: int) -> bool: ...
+
 class Model:
     n_states: int
     n_actions: int
     n_entries: int
     gamma: float
     is_dense: bool
+    is_discounted: bool
+    is_small: bool
     continuing: bool
     contraction: float
     reward_range: float

@@ -6,10 +6,18 @@ from fastelrl._kernels.simd cimport wide_void
 
 cnp.import_array()
 
+# At gamma = 1, a model in which every step may end counts as discounted up to this contraction.
+cdef double STRONG_ENOUGH = 1 - 1e-4
+MAX_CONTRACTION = STRONG_ENOUGH
+
+
+cpdef bint is_small(Py_ssize_t n_states, Py_ssize_t n_actions) noexcept:
+    return n_states <= SMALL and n_states * n_states * n_actions <= 1 << 18
+
 
 cdef inline object packed(object array, int kind):
-    if array is None:
-        return None
+    if array is None or (cnp.PyArray_TYPE(array) == kind and cnp.PyArray_ISCARRAY_RO(array)):
+        return array
     return cnp.PyArray_FROM_OTF(array, kind, cnp.NPY_ARRAY_IN_ARRAY)
 
 
@@ -54,6 +62,14 @@ cdef class Model:
     @property
     def gamma(self):
         return self.rows.gamma
+
+    @property
+    def is_discounted(self):
+        return self.rows.gamma < 1 or self.rows.contraction <= STRONG_ENOUGH
+
+    @property
+    def is_small(self):
+        return is_small(self.rows.n_states, self.rows.n_actions)
 
     @property
     def is_dense(self):

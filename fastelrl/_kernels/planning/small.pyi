@@ -3,8 +3,6 @@ from numpy.typing import NDArray
 
 from fastelrl._kernels.planning.bellman import Model
 
-MAX_STATES: int
-
 def solve(
     model: Model, start: NDArray[np.float64] | None, tol: float, max_backups: int
-) -> tuple[NDArray[np.float64], NDArray[np.intp], float, int]: ...
+) -> tuple[NDArray[np.float64], NDArray[np.intp], float, int, NDArray[np.float64]]: ...

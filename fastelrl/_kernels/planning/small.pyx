@@ -5,6 +5,7 @@ from libc.math cimport INFINITY
 from libc.string cimport memcpy, memset
 
 from fastelrl._kernels.planning.bellman cimport (
+    SMALL,
     Model,
     Progress,
     Rows,
@@ -25,10 +26,8 @@ from fastelrl._kernels.simd cimport wide_void
 cnp.import_array()
 
 cdef enum:
-    MOST_STATES = 64
     MAX_BACKUPS = 1_000  # far beyond need: it only keeps rounding from cycling for ever
 
-MAX_STATES = MOST_STATES
 # Closer than this, relative to the rewards, another exact solve would change no decision.
 cdef double EXACT = 1e-10
 
@@ -42,18 +41,19 @@ cdef struct Answer:
 
 
 def solve(Model model, start, double tol, Py_ssize_t max_backups):
-    """Returns values, policy, error bound, and number of backups."""
-    cdef Py_ssize_t n = model.rows.n_states
-    cdef cnp.ndarray values = vector(n, cnp.NPY_DOUBLE), policy = vector(n, cnp.NPY_INTP)
-    cdef cnp.ndarray q = vector(n * model.rows.n_actions, cnp.NPY_DOUBLE)
+    """Returns values, policy, error bound, number of backups and (S, A) action values."""
+    cdef cnp.npy_intp[2] shape = [model.rows.n_states, model.rows.n_actions]
+    cdef cnp.ndarray values = vector(shape[0], cnp.NPY_DOUBLE)
+    cdef cnp.ndarray policy = vector(shape[0], cnp.NPY_INTP)
+    cdef cnp.ndarray q = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0)
     cdef Answer answer = Answer(doubles(values), actions(policy), doubles(q), 0, 0)
     if start is None:
-        memset(answer.values, 0, n * sizeof(double))
+        memset(answer.values, 0, shape[0] * sizeof(double))
     else:
-        memcpy(answer.values, doubles(start), n * sizeof(double))
+        memcpy(answer.values, doubles(start), shape[0] * sizeof(double))
     with nogil:
         solve_one(&model.rows, tol, max_backups, &answer)
-    return values, policy, answer.bound, answer.n_backups
+    return values, policy, answer.bound, answer.n_backups, q
 
 
 cdef inline void back_up(const Rows* m, Answer* answer, double* Tv) noexcept nogil:
@@ -71,8 +71,8 @@ cdef inline void evaluate(
     const Rows* m, const Py_ssize_t* policy, const double* Tv, double* v
 ) noexcept nogil:
     """v += (I - gamma P)^-1 (Tv - v). The diagonal dominates, so there is no need to pivot."""
-    cdef double[MOST_STATES * (MOST_STATES + 4)] matrix
-    cdef double[MOST_STATES] x, inverse
+    cdef double[SMALL * (SMALL + 4)] matrix
+    cdef double[SMALL] x, inverse
     cdef Py_ssize_t n = m.n_states, width = (n // WIDTH + 1) * WIDTH, i, k, j
     cdef double factor, offset = Tv[0] - v[0] if m.continuing else 0
     cdef double* row
@@ -102,10 +102,12 @@ cdef inline void evaluate(
             x[i] -= matrix[i * width + k] * factor
 
 
-cdef inline void improve(
-    const Rows* m, double tol, Py_ssize_t max_backups, Answer* answer
+cdef wide_void solve_one(
+    const Rows* rows, double tol, Py_ssize_t max_backups, Answer* answer
 ) noexcept nogil:
-    cdef double[MOST_STATES] Tv
+    cdef Rows copy = rows[0]  # which the compiler may keep in registers
+    cdef const Rows* m = &copy
+    cdef double[SMALL] Tv
     cdef double* v = answer.values
     cdef Progress progress
     cdef Py_ssize_t s
@@ -122,11 +124,6 @@ cdef inline void improve(
         answer.policy[s] = lowest_tied(
             m, s, answer.q + s * m.n_actions, answer.policy[s], progress.cancelling
         )
+    for s in range(m.n_states * m.n_actions):
+        answer.q[s] += progress.shift
     answer.bound = progress.bound
-
-
-cdef wide_void solve_one(
-    const Rows* rows, double tol, Py_ssize_t max_backups, Answer* answer
-) noexcept nogil:
-    cdef Rows m = rows[0]
-    improve(&m, tol, max_backups, answer)
