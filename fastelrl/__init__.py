@@ -1,26 +1,68 @@
 """Fast reinforcement learning across many related finite MDPs."""
 
-from importlib import import_module
-from typing import Any
+from fastelrl import domains, experiments, plot
+from fastelrl.composite import (
+    CompositeTask,
+    Decay,
+    EQLearner,
+    ModelBasedEQLearner,
+    QLearner,
+    Rollout,
+    solve_composite,
+)
+from fastelrl.ella import ELLA, ELLAClassifier, ELLARegressor, lasso
+from fastelrl.io import Log, count_log, load, read_log
+from fastelrl.lifelong import (
+    MBELRL,
+    BayesianMBELRL,
+    EmpiricalBayes,
+    IndependentMLE,
+    Learner,
+    PooledMLE,
+    transition_terms,
+)
+from fastelrl.lifelong.interaction import interact
+from fastelrl.mdp import MDP, Counts, Transitions, count, record
+from fastelrl.mdp.history import History
+from fastelrl.planning import Solution, backup, evaluate, normalized_score, solve, solve_batch
 
-_HOMES = {
-    "mdp": "MDP Transitions Counts count record",
-    "planning": "Solution solve solve_batch evaluate normalized_score backup",
-    "ella": "ELLA ELLARegressor ELLAClassifier lasso",
-    "lifelong": "MBELRL IndependentMLE PooledMLE transition_terms",
-    "lifelong.bayesian": "BayesianMBELRL EmpiricalBayes",
-    "lifelong.interaction": "interact",
-    "mdp.history": "History",
-    "composite": "CompositeTask EQLearner QLearner ModelBasedEQLearner solve_composite",
-    "io": "Log read_log load",
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("domains", "experiments", "plot"):
-        return import_module(f"fastelrl.{name}")
-    for home, names in _HOMES.items():
-        if name in names.split():
-            globals()[name] = getattr(import_module(f"fastelrl.{home}"), name)
-            return globals()[name]
-    raise AttributeError(f"module 'fastelrl' has no attribute {name!r}")
+__all__ = [
+    "ELLA",
+    "MBELRL",
+    "MDP",
+    "BayesianMBELRL",
+    "CompositeTask",
+    "Counts",
+    "Decay",
+    "ELLAClassifier",
+    "ELLARegressor",
+    "EQLearner",
+    "EmpiricalBayes",
+    "History",
+    "IndependentMLE",
+    "Learner",
+    "Log",
+    "ModelBasedEQLearner",
+    "PooledMLE",
+    "QLearner",
+    "Rollout",
+    "Solution",
+    "Transitions",
+    "backup",
+    "count",
+    "count_log",
+    "domains",
+    "evaluate",
+    "experiments",
+    "interact",
+    "lasso",
+    "load",
+    "normalized_score",
+    "plot",
+    "read_log",
+    "record",
+    "solve",
+    "solve_batch",
+    "solve_composite",
+    "transition_terms",
+]

@@ -31,7 +31,7 @@ def through_pickle(pupil, folder):
 
 
 def test_everything_that_saves_can_be_loaded_and_is_tested_here():
-    public = [getattr(fe, name) for names in fe._HOMES.values() for name in names.split()]
+    public = [getattr(fe, name) for name in fe.__all__]
     saveable = [c for c in public if isinstance(c, type) and issubclass(c, storage.Saveable)]
     assert {kind.__name__ for kind in saveable} == set(LOADABLE) == set(KINDS)
 
