@@ -2,6 +2,8 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import starmap
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -151,8 +153,12 @@ def world_side(experience: Experience, task: CompositeTask) -> tuple[Rows, Rules
     wrong = verdict["next_stage"] != experience.next_stage
     checks.refuse_where(wrong, "next_stage", experience.next_stage, "what task.advance gives")
     ends = rows.terminated & ~verdict["done"]
-    for row in np.flatnonzero(verdict["done"]):
-        ends[row] = world_surely_ends(task, rows.state[row], rows.action[row], rows.next_state[row])
+    last = verdict["done"]
+    steps = zip(
+        *(column[last].tolist() for column in (rows.state, rows.action, rows.next_state)),
+        strict=True,
+    )
+    ends[last] = list(starmap(cache(partial(world_surely_ends, task)), steps))
     return rows._replace(reward=rows.reward - verdict["reward"], terminated=ends), rules
 
 

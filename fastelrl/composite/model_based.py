@@ -5,8 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-import fastelrl
-from fastelrl import checks
+from fastelrl import checks, lifelong
 from fastelrl._kernels.stepping.layouts import Guide, Rows
 from fastelrl.checks import Floats, Seed
 from fastelrl.composite.agent import Agent, restore_random_state, world_side
@@ -303,7 +302,7 @@ class ModelBasedEQLearner(Agent):
     def _restore(cls, state: State) -> Self:
         learner = None
         if state["learner"] is not None:
-            kind = getattr(fastelrl, state["learner"]["kind"])
+            kind = getattr(lifelong, state["learner"]["kind"])
             if not issubclass(kind, Learner):
                 raise ValueError(f"its learner is a {state['learner']['kind']}")
             learner = kind._restore(state["learner"]["state"])

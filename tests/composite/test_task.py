@@ -99,10 +99,12 @@ def test_exact_tables_match_value_iteration(n_states, n_actions, n_goals, world_
     np.testing.assert_allclose(fe.solve_composite(task, 0.8), expected, atol=1e-9)
 
 
-@pytest.mark.parametrize("gamma", [0.3, 0.9, 0.999, 1])
+@pytest.mark.parametrize("gamma", [0.3, 0.9, 0.96, 0.999, 1])
 def test_far_values_keep_their_relative_accuracy(gamma):
-    q = fe.solve_composite(fe.CompositeTask(corridor(250), [[249], [0]]), gamma)
-    np.testing.assert_allclose(q[0, :249, 1], gamma ** (496.0 - np.arange(249)), rtol=1e-5)
+    q = fe.solve_composite(fe.CompositeTask(corridor(900), [[899], [890]]), gamma)
+    np.testing.assert_allclose(
+        q[0, :899, 1], gamma ** (906.0 - np.arange(899)), rtol=1e-5, atol=1e-290
+    )
 
 
 def test_a_learned_model_can_be_the_world():
