@@ -3,11 +3,11 @@
 import numpy as np
 
 cimport numpy as cnp
-from libc.math cimport INFINITY, log
+from libc.math cimport INFINITY, log, sqrt
 from libc.stdlib cimport qsort
 from libc.string cimport memset
 
-from fastelrl._kernels.cells cimport Cell, cells_of
+from fastelrl._kernels.cells cimport Cell, cells_of, combine
 from fastelrl._kernels.kinship cimport listen, log_rising
 from fastelrl._kernels.simd cimport wide_void
 from fastelrl._kernels.vectors cimport axpy, dot
@@ -27,6 +27,15 @@ def extent(cnp.ndarray cells):
         rows += cell[i].count
         low, high = min(low, cell[i].mean), max(high, cell[i].mean)
     return rows, low, high
+
+
+def reward_moments(cnp.ndarray cells):
+    """The mean and deviation of all the rows' rewards."""
+    cdef Cell whole = Cell(0, 0, 0, 0, 0)
+    cdef Py_ssize_t i
+    for i in range(len(cells)):
+        combine(&whole, cells_of(cells) + i)
+    return whole.mean, sqrt(whole.scatter / max(whole.count, 1.0))
 
 
 def gather(list tasks, Py_ssize_t n_pairs, Py_ssize_t n_states):

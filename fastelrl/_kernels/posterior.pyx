@@ -70,9 +70,10 @@ cdef class Reader:
     cdef const double[::1] count, offset, rows, pooled_level
     cdef double origin, unit, centre, centre_doubt, jump
     cdef Py_ssize_t n_blocks, size
+    cdef bint pool_is_in_units  # false if some tasks' rewards were scaled for the fit
 
-    def __init__(self, panel, Side moves, Side pays, table):
-        self.moves, self.pays = moves, pays
+    def __init__(self, panel, Side moves, Side pays, table, bint pool_is_in_units):
+        self.moves, self.pays, self.pool_is_in_units = moves, pays, pool_is_in_units
         self.pair, self.slot_start, self.outcome = panel.pair, panel.slot_start, panel.outcome
         self.count, self.rows = panel.slot_rows, panel.block_rows
         self.offset, self.pooled_level = table.offset, table.pooled_level
@@ -229,6 +230,8 @@ cdef class Reader:
                 total -= self.count[j]
                 j += 1
             chance[i] += share * (max(total, 0.0) / late - chance[i])
+        if not self.pool_is_in_units:
+            return level
 
         gap, scatter = late_level / late - level, self.pays.variety[block] + pays.noise / late
         total = self.pays.covariance[block, 0, 0] if known else pays.doubt

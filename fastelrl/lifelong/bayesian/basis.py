@@ -12,6 +12,7 @@ from fastelrl.lifelong.bayesian.factors import find_factors
 from fastelrl.lifelong.bayesian.panel import Panel, Places
 from fastelrl.lifelong.bayesian.patterns import reward_patterns, transition_patterns
 from fastelrl.lifelong.bayesian.rewards import reward_part
+from fastelrl.lifelong.bayesian.scaling import UsualRewards
 from fastelrl.lifelong.bayesian.shifts import Shifts, coherent_error
 from fastelrl.lifelong.bayesian.transitions import novelty, transition_part
 from fastelrl.mdp.counts import Cells
@@ -23,6 +24,7 @@ class Basis:
 
     reader: Reader
     shifts: Shifts
+    usual: UsualRewards
     novelty: float
     pair: Places
     outcome: Places
@@ -32,6 +34,9 @@ class Basis:
 
 def fit_basis(tasks: list[Cells], n_states: int, n_actions: int, max_rank: int) -> Basis:
     """The basis of tasks that each have some rows."""
+    usual = UsualRewards.of(tasks)
+    scaled = [usual.admit(cells) for cells in tasks]
+    tasks = [task.cells for task in scaled]
     panel = Panel(n_states, n_actions, *gather(tasks, n_states * n_actions, n_states))
     rank = min(max_rank, (len(tasks) - 1) // 2)
     n_rows = 2 * (1 + rank) * (len(panel.pair) + len(tasks)) + len(panel.outcome)
@@ -59,5 +64,5 @@ def fit_basis(tasks: list[Cells], n_states: int, n_actions: int, max_rank: int) 
     )
     in_units = table.unit * pays
     in_units[:, 0] += table.origin
-    reader = Reader(panel, *sides, table)
-    return Basis(reader, shifts, novelty(panel), panel.pair, panel.outcome, moves, in_units)
+    reader = Reader(panel, *sides, table, all(task.scale == 1 for task in scaled))
+    return Basis(reader, shifts, usual, novelty(panel), panel.pair, panel.outcome, moves, in_units)

@@ -66,7 +66,7 @@ class _Hierarchical(Learner):
 
     def _posterior(self, task: Task | None) -> Posterior:
         cells = NO_CELLS if task is None else self._ledger.cells[task]
-        return Posterior(self._checkpoint.basis, self._ledger, self._ledger.pooled(), cells)
+        return Posterior(self._checkpoint.basis, self._ledger, cells)
 
     def _estimate(self, task: Task | None) -> Estimate:
         return self._posterior(task).mean(self._ledger.episodic)
@@ -159,7 +159,7 @@ class BayesianMBELRL(_Hierarchical):
     def codes(self, task: Task | None) -> Codes:
         """The task's weights on the columns of either basis: 1, then its code's posterior mean."""
         with self._lock:
-            z, _ = self._posterior(self._known(task)).code()
+            z = self._posterior(self._known(task)).z
             return Codes(z, z.copy())
 
     def sample_model(self, task: Task | None, rng: Seed = None) -> MDP:

@@ -1,7 +1,7 @@
 """Bayesian MB-ELRL in dense NumPy: the oracle of the tests, and the peer of the benchmark.
 
 Counts are (task, block, outcome) arrays, whose last outcome is the ending. Only the rule for when
-to refit is taken from the package.
+to refit is taken from the package. Tasks must have rewards of like scale.
 """
 
 from types import SimpleNamespace
@@ -442,7 +442,7 @@ class Learner:
         own = self.tasks.get(task, 0 * self.pooled)
         chance, rewards = self.basis.model(*own[:2], *self.pooled[:2])
         n_outcomes = self.n_states + self.pooled[0, :, -1].any()
-        novelty = min(self.basis.novelty, 0.5)
+        novelty = min(self.basis.novelty, 0.15)
         elsewhere = novelty / (novelty + self.pooled[0].sum(axis=1, keepdims=True))
         elsewhere *= (self.pooled[0] > 0).sum(axis=1, keepdims=True) < n_outcomes
         chance = (1 - elsewhere) * chance[:, :-1] + elsewhere / n_outcomes

@@ -1,0 +1,67 @@
+"""Brings a task whose rewards are far larger or smaller than the others' within their reach.
+
+Otherwise one large task would drown what the small ones' own rows say.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from fastelrl._kernels.panel import reward_moments
+from fastelrl.lifelong.bayesian.variances import median
+from fastelrl.mdp.counts import Cells
+
+REACH = 3.0
+FEWEST_CELLS = 8
+
+
+class Scaled(NamedTuple):
+    """A task's true reward is `scale * reward + shift`, for a reward in `cells`."""
+
+    cells: Cells
+    scale: float = 1.0
+    shift: float = 0.0
+
+
+@dataclass(frozen=True)
+class UsualRewards:
+    """The medians, over tasks, of their rewards' mean, deviation and `_middle_spread`."""
+
+    mean: float
+    deviation: float
+    spread: float
+
+    @classmethod
+    def of(cls, tasks: list[Cells]) -> Self:
+        means, deviations = np.array([reward_moments(cells) for cells in tasks]).T
+        sample = tasks[:: 1 + len(tasks) // 16]
+        spreads = np.array([_middle_spread(cells) for cells in sample])
+        return cls(median(means), median(deviations), median(spreads))
+
+    def admit(self, cells: Cells) -> Scaled:
+        """Scales only as far as both measures agree, since a rare prize moves just the first."""
+        mean, deviation = reward_moments(cells)
+        within = self.deviation / REACH < deviation < self.deviation * REACH
+        if within or not (self.deviation and self.spread):
+            return Scaled(cells)
+        low, high = sorted([deviation / self.deviation, _middle_spread(cells) / self.spread])
+        if not low or (low < REACH and high > 1 / REACH):
+            return Scaled(cells)
+        scale = low / REACH if low >= REACH else high * REACH
+        new_mean = self.mean + (mean - self.mean) * min(scale, 1 / scale)
+        scaled = cells.copy()
+        scaled["mean"] = new_mean + (cells["mean"] - mean) / scale
+        scaled["scatter"] = cells["scatter"] / scale / scale
+        return Scaled(scaled, scale, mean - scale * new_mean)
+
+
+def _middle_spread(cells: Cells) -> float:
+    """The width of the middle third of the cells' rewards; 0 if they are too few or too alike."""
+    if len(cells) < FEWEST_CELLS:
+        return 0.0
+    third = len(cells) // 3
+    ordered = np.sort(cells["mean"])
+    spread = float(ordered[-1 - third] - ordered[third])
+    rounding = 1e-13 * abs(ordered[third]) + 1e-7 * reward_moments(cells)[1]
+    return spread if spread > rounding else 0.0
