@@ -234,8 +234,10 @@ cdef class Reader:
             return level
 
         gap, scatter = late_level / late - level, self.pays.variety[block] + pays.noise / late
-        total = self.pays.covariance[block, 0, 0] if known else pays.doubt
-        total = max(total, gap * gap - 9 * (scatter + self.jump * fabs(gap) / late))
+        if known:
+            total = self.pays.covariance[block, 0, 0]
+        else:  # a new pair may be far from the usual ones
+            total = max(pays.doubt, gap * gap - 9 * (scatter + self.jump * fabs(gap) / late))
         share = total / (total + scatter)
         pays.doubt = (1 - share) * (1 - share) * pays.doubt + share * share * scatter
         return level + share * gap

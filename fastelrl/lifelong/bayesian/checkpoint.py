@@ -6,22 +6,30 @@ later result, and a basis that nobody reads costs nothing.
 
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 from math import inf
 from typing import NamedTuple, Self
 
+import numpy as np
+
 from fastelrl._kernels.panel import extent
 from fastelrl.lifelong.bayesian.basis import Basis, fit_basis
-from fastelrl.lifelong.ledger import NO_CELLS
-from fastelrl.mdp.counts import Cells
-from fastelrl.tasks import Task
+from fastelrl.lifelong.ledger import NO_CELLS, Ledger
+from fastelrl.mdp.counts import Cells, check_cells
+from fastelrl.storage import State
+from fastelrl.tasks import Task, known_task
+
+# The most that the tasks may grow by before a fit: for a task that is being learned, which is
+# read after every update, and for the others.
+ONLINE_GROWTH, SETTLED_GROWTH = 1 / 2, 1 / 16
 
 
 class Progress(NamedTuple):
     """How much a learner has seen; `low` and `high` bound the mean rewards that cells have had."""
 
-    n_tasks: int = 0
-    n_rows: float = 0
-    n_slots: int = 0
+    n_tasks: float = 0.0
+    n_rows: float = 0.0
+    n_slots: float = 0.0
     low: float = inf
     high: float = -inf
 
@@ -31,14 +39,14 @@ class Progress(NamedTuple):
         return type(self)(
             self.n_tasks + bool(len(new)) - bool(len(old)),
             self.n_rows + n_rows - extent(old)[0],
-            n_slots,
+            float(n_slots),
             min(self.low, low),
             max(self.high, high),
         )
 
-    def outgrows(self, earlier: Self) -> bool:
-        """True for each of the first tasks; later only on growth by a share, so fits get rarer."""
-        growth = min((earlier.n_tasks / 200) ** 2, 1)
+    def outgrows(self, earlier: Self, most_growth: float) -> bool:
+        """True for each of the first 34 tasks; later on growth by a share, so fits get rarer."""
+        growth = min((earlier.n_tasks / 200) ** 2, most_growth)
         more = 1 + max(growth, 1 / 8)
         return (
             self.n_tasks > earlier.n_tasks * (1 + growth)
@@ -68,3 +76,23 @@ class Checkpoint:
             self.cells[task] for task in sorted(self.cells, key=repr) if self.has_rows_of(task)
         ]
         return fit_basis(tasks, self.n_states, self.n_actions, self.max_rank) if tasks else None
+
+    def state(self, ledger: Ledger) -> State:
+        """How the counts differed from the ledger's. The basis follows from them."""
+        changed = {t: cells for t, cells in self.cells.items() if cells is not ledger.cells[t]}
+        return {
+            "progress": self.progress,
+            "n_tasks": len(self.cells),
+            "changed": list(changed),
+            "lengths": np.array([len(cells) for cells in changed.values()], np.int64),
+            "cells": np.concatenate([NO_CELLS, *changed.values()]),
+        }
+
+    @classmethod
+    def restore(cls, state: State, ledger: Ledger, max_rank: int) -> Self:
+        size = ledger.n_states, ledger.n_actions
+        cells = dict(islice(ledger.cells.items(), state["n_tasks"]))
+        parts = np.split(state["cells"], np.cumsum(state["lengths"]))[:-1]
+        for task, part in zip(state["changed"], parts, strict=True):
+            cells[known_task(task, cells)] = check_cells(part, *size)
+        return cls(cells, Progress(*map(float, state["progress"])), *size, max_rank)

@@ -10,13 +10,18 @@ from fastelrl import checks
 from fastelrl.atomic import Step
 from fastelrl.checks import Floats, Seed
 from fastelrl.lifelong.bayesian.assessment import Assessment, assess, logged_behaviour
-from fastelrl.lifelong.bayesian.checkpoint import Checkpoint, Progress
+from fastelrl.lifelong.bayesian.checkpoint import (
+    ONLINE_GROWTH,
+    SETTLED_GROWTH,
+    Checkpoint,
+    Progress,
+)
 from fastelrl.lifelong.bayesian.posterior import Posterior
 from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.learner import Learner
 from fastelrl.lifelong.ledger import NO_CELLS
 from fastelrl.lifelong.mbelrl import Codes
-from fastelrl.mdp.counts import ENDING, Cells, check_cells
+from fastelrl.mdp.counts import ENDING, Cells
 from fastelrl.mdp.model import MDP
 from fastelrl.mdp.policies import action_probabilities
 from fastelrl.storage import State
@@ -44,29 +49,32 @@ class _Hierarchical(Learner):
             n_states, n_actions, gamma=gamma, initial=initial, available=available, untried=untried
         )
         self._progress = Progress()
-        self._checkpoint = self._mark({}, self._progress)
+        self._latest: Task | None = None
+        self._online = self._settled = self._mark({}, self._progress)
 
     def _mark(self, cells: dict[Task, Cells], progress: Progress) -> Checkpoint:
         return Checkpoint(cells, progress, self.n_states, self.n_actions, self._max_rank)
 
     def _prepare(self, task: Task, cells: Cells, replace: bool) -> list[Step]:
-        ledger, checkpoint = self._ledger, self._checkpoint
+        ledger, online, settled = self._ledger, self._online, self._settled
         old = ledger.cells.get(task, NO_CELLS)
         progress = self._progress.after(old, cells, ledger.slots.n_slots)
-        if (
-            progress.outgrows(checkpoint.progress)
-            or (replace and checkpoint.has_rows_of(task))
-            or checkpoint.n_actions != ledger.n_actions
-        ):
-            checkpoint = self._mark({**ledger.cells, task: cells}, progress)
-        return [partial(vars(self).update, _progress=progress, _checkpoint=checkpoint)]
+        void = (replace and settled.has_rows_of(task)) or settled.n_actions != ledger.n_actions
+        if void or progress.outgrows(online.progress, ONLINE_GROWTH):
+            online = settled = self._mark({**ledger.cells, task: cells}, progress)
+        elif progress.outgrows(settled.progress, SETTLED_GROWTH):
+            settled = self._mark({**ledger.cells, task: cells}, progress)
+        changes = {"_progress": progress, "_latest": task, "_online": online, "_settled": settled}
+        return [partial(vars(self).update, changes)]
 
     def _finish_fit(self) -> None:
-        self._checkpoint = self._mark(dict(self._ledger.cells), self._progress)
+        self._online = self._settled = self._mark(dict(self._ledger.cells), self._progress)
 
-    def _posterior(self, task: Task | None) -> Posterior:
+    def _posterior(self, task: Task | None, checkpoint: Checkpoint | None = None) -> Posterior:
+        if checkpoint is None:
+            checkpoint = self._online if task is None or task == self._latest else self._settled
         cells = NO_CELLS if task is None else self._ledger.cells[task]
-        return Posterior(self._checkpoint.basis, self._ledger, cells)
+        return Posterior(checkpoint.basis, self._ledger, cells)
 
     def _estimate(self, task: Task | None) -> Estimate:
         return self._posterior(task).mean(self._ledger.episodic)
@@ -76,26 +84,17 @@ class _Hierarchical(Learner):
         return self._posterior(task).mean(episodic)
 
     def _learned_state(self) -> State:
-        """The checkpoint's counts, from which its basis follows."""
-        now, then = self._ledger.cells, self._checkpoint.cells
-        changed = [task for task, cells in then.items() if cells is not now[task]]
+        distinct = dict.fromkeys([self._online, self._settled])
         return {
             "progress": self._progress,
-            "progress_then": self._checkpoint.progress,
-            "n_tasks_then": len(then),
-            "changed": changed,
-            "lengths": np.array([len(then[task]) for task in changed], np.int64),
-            "cells": np.concatenate([NO_CELLS, *(then[task] for task in changed)]),
+            "latest": self._latest,
+            "checkpoints": [checkpoint.state(self._ledger) for checkpoint in distinct],
         }
 
     def _restore_learned(self, state: State) -> None:
-        now = self._ledger.cells
-        then = {task: now[task] for task in self.tasks[: state["n_tasks_then"]]}
-        parts = np.split(state["cells"], np.cumsum(state["lengths"]))[:-1]
-        for task, cells in zip(state["changed"], parts, strict=True):
-            then[task] = check_cells(cells, self.n_states, self.n_actions)
-        self._progress = Progress(*state["progress"])
-        self._checkpoint = self._mark(then, Progress(*state["progress_then"]))
+        saved = [Checkpoint.restore(s, self._ledger, self._max_rank) for s in state["checkpoints"]]
+        self._online, self._settled = saved[0], saved[-1]
+        self._progress, self._latest = Progress(*map(float, state["progress"])), state["latest"]
 
 
 class EmpiricalBayes(_Hierarchical):
@@ -134,7 +133,7 @@ class BayesianMBELRL(_Hierarchical):
         A pair's O outcomes are the states and, in episodic data, ending.
         """
         with self._lock:
-            basis, ledger = self._checkpoint.basis, self._ledger
+            basis, ledger = self._settled.basis, self._ledger
             shape = ledger.n_pairs, ledger.n_outcomes, 1 + self.rank
             checks.require_memory(8.0 * np.prod(shape, dtype=float), "transition_basis")
             columns = np.zeros(shape)
@@ -151,7 +150,7 @@ class BayesianMBELRL(_Hierarchical):
         What a factor earns by changing the next state is not counted.
         """
         with self._lock:
-            basis, columns = self._checkpoint.basis, np.zeros((self._ledger.n_pairs, 1 + self.rank))
+            basis, columns = self._settled.basis, np.zeros((self._ledger.n_pairs, 1 + self.rank))
             if basis is not None:
                 columns[basis.pair] = basis.reward_loadings
             return columns
@@ -159,7 +158,7 @@ class BayesianMBELRL(_Hierarchical):
     def codes(self, task: Task | None) -> Codes:
         """The task's weights on the columns of either basis: 1, then its code's posterior mean."""
         with self._lock:
-            z = self._posterior(self._known(task)).z
+            z = self._posterior(self._known(task), self._settled).z
             return Codes(z, z.copy())
 
     def sample_model(self, task: Task | None, rng: Seed = None) -> MDP:

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 import numpy as np
 from scipy.special import gammaln
 
-from fastelrl.lifelong.bayesian.checkpoint import Progress
+from fastelrl.lifelong.bayesian.checkpoint import ONLINE_GROWTH, Progress
 
 LEAST = 1e-14
 VARIETIES = 1 / (1 + 2.0 ** np.r_[14, 12, 10, 9:-3:-1, -4, -7, -10])
@@ -380,6 +380,7 @@ class Basis:
         chance += add_late(moves, moves.level_doubt)[:, None] * (late / n[:, None] - chance)
         gap = late_level / n - level
         surprise = gap**2 - 9 * (pays.variety + (pays.noise + self.jump * abs(gap)) / n)
+        surprise[self.pair] = 0
         level += add_late(pays, np.maximum(pays.level_doubt, surprise)) * gap
 
         own, n_slots = count.any(axis=1), (all_count > 0).sum(axis=1)
@@ -408,7 +409,7 @@ def own_weight(departure, error, vague, log_odds):
 
 
 class Learner:
-    """Keeps each task's count, reward total and total of squares; refits when the package would."""
+    """Keeps each task's count, reward total and total of squares; its models are those of online use."""
 
     def __init__(self, n_states, n_actions, max_rank=8):
         self.n_states, self.n_actions, self.max_rank = n_states, n_actions, max_rank
@@ -428,7 +429,7 @@ class Learner:
         size = len(self.tasks), self.progress.n_rows + len(cell), np.count_nonzero(self.pooled[0])
         bounds = min(self.progress.low, means.min()), max(self.progress.high, means.max())
         self.progress = Progress(*size, *bounds)
-        if self.progress.outgrows(self.checkpoint):
+        if self.progress.outgrows(self.checkpoint, ONLINE_GROWTH):
             self.checkpoint, self.then, self.basis = self.progress, dict(self.tasks), None
 
     def model(self, task):
