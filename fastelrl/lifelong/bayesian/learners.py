@@ -192,7 +192,8 @@ class BayesianMBELRL(_Hierarchical):
             n_draws: The number of models drawn.
         """
         rng, n_draws = np.random.default_rng(rng), checks.whole_number("n_draws", n_draws, 20)
-        self._require_rewards()
+        if not self.has_rewards:
+            raise ValueError("assess needs rewards, and the rows had none: add a reward column")
         with self._lock:
             task = self._known(task)
             mean = self.model(task, untried="allow")

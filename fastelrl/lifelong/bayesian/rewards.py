@@ -104,10 +104,11 @@ def _offsets(panel: Panel, mean: Floats, scatter: Floats, least: float) -> tuple
     # An outcome may merely mark the tasks that are paid more. Then other tasks' offsets fail to
     # predict the differences between outcomes within a task.
     own = panel.count * (mean - block_mean[panel.slot])
-    others = rows[panel.slot] - panel.count + prior_rows[panel.slot]
-    predicted = ((rows * gap)[panel.slot] - own) / np.maximum(others, 1e-3)
+    others = rows.take(panel.slot) - panel.count
+    predicted = np.where(others > 0, (rows * gap).take(panel.slot) - own, 0)
+    predicted /= others + prior_rows.take(panel.slot)
     predicted -= panel.sum_cells(panel.frequency * predicted)[panel.visit_of_cell]
-    benefit = median(noise) + least * len(own)  # of the doubt, worth one row
+    benefit = median(noise) + 1e-6  # of the doubt, worth one row
     slope = (predicted @ own + benefit) / (panel.count @ predicted**2 + benefit)
 
     weight = rows / (rows + prior_rows)

@@ -1,0 +1,143 @@
+"""What the learners find out, and that sharing does no harm."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+
+import fastelrl as fe
+from tests.lifelong.bayesian.worlds import (
+    deterministic,
+    episodic,
+    identical,
+    logged,
+    regret,
+    repaid,
+    streamed,
+    unfitted,
+)
+
+LEARNERS = [fe.IndependentMLE, fe.PooledMLE, fe.EmpiricalBayes, fe.BayesianMBELRL]
+
+
+def of_many_scales(n_tasks, rng):
+    tasks = fe.domains.unrelated(n_tasks, rng=rng)
+    return [
+        fe.MDP(task.to_dense()[0], scale * task.rewards, 0.95, reward_noise=scale / 2)
+        for task, scale in zip(tasks, np.geomspace(0.01, 100, n_tasks), strict=True)
+    ]
+
+
+def best_baseline_and_ours(family, rows, n_tasks=30, repeats=4):
+    curves = fe.experiments.compare(LEARNERS, family, rows, n_tasks=n_tasks, repeats=repeats, rng=7)
+    return 1 - curves.mean[:-1].max(axis=0), 1 - curves.mean[-1]
+
+
+@pytest.mark.parametrize(
+    "family", [fe.domains.windy, fe.domains.clustered, deterministic, episodic]
+)
+def test_related_tasks_halve_the_regret(family):
+    best, ours = best_baseline_and_ours(family, (100,))
+    assert best > 0.02
+    assert ours < best / 2
+
+
+@pytest.mark.parametrize(
+    ("family", "n_tasks"),
+    [
+        (fe.domains.unrelated, 30),
+        (fe.domains.unrelated, 2),
+        (fe.domains.chain, 30),
+        (fe.domains.shops, 30),
+        (identical, 30),
+        (of_many_scales, 30),
+    ],
+)
+def test_sharing_does_no_harm(family, n_tasks):
+    best, ours = best_baseline_and_ours(family, (100, 1000), n_tasks, repeats=120 // n_tasks)
+    assert (ours < best + 0.02).all()
+
+
+@pytest.mark.parametrize(
+    ("family", "rank"),
+    [
+        (identical, 0),
+        (fe.domains.unrelated, 0),
+        (partial(fe.domains.clustered, n_clusters=3), 2),
+        (fe.domains.windy, 7),
+    ],
+)
+def test_the_rank_is_found(family, rank):
+    tasks, logs = logged(family, 40, 2000)
+    assert unfitted(tasks).fit(logs).rank == rank
+
+
+def test_the_bases_times_the_codes_are_near_the_truth():
+    tasks, logs = logged(fe.domains.windy, 40, 3000)
+    learner = unfitted(tasks).fit(logs)
+    codes, (transitions, rewards) = learner.codes(5), tasks[5].to_dense()
+    assert np.abs(learner.transition_basis @ codes.transition - transitions.ravel()).mean() < 0.005
+    assert np.abs(learner.reward_basis @ codes.reward - rewards.ravel()).mean() < 0.1
+    assert learner.codes(None).reward[0] == 1
+
+
+@pytest.mark.parametrize("make", [fe.EmpiricalBayes, fe.BayesianMBELRL])
+def test_a_task_like_no_other_tends_to_its_own_frequencies(make):
+    tasks, logs = logged(identical, 100, 2000)
+    learner = unfitted(tasks, make).fit(logs)
+    stranger = fe.domains.unrelated(1, rng=9)[0].sample(15_000, rng=0)
+    alone = unfitted(tasks, fe.IndependentMLE).partial_fit("odd", stranger).model("odd")
+    often = learner.partial_fit("odd", stranger).visits("odd") > 200
+    for ours, own in zip(learner.model("odd").to_dense(), alone.to_dense(), strict=True):
+        np.testing.assert_allclose(ours[often], own[often], atol=0.06)
+
+
+def test_a_new_task_starts_from_the_mean_of_tasks_and_not_of_rows():
+    def heads(share, n_rows):
+        ends = np.arange(n_rows) < share * n_rows
+        return fe.Transitions([0] * n_rows, [0] * n_rows, 10.0 * ends, ends)
+
+    logs = {task: heads(0.1 + 0.02 * task, 100) for task in range(10)} | {"big": heads(0.9, 10**5)}
+    transitions, rewards = fe.EmpiricalBayes(2, 1).fit(logs).model(None).to_dense()
+    assert transitions[0, 0, 1] == pytest.approx(0.255, abs=0.03)
+    assert rewards[0, 0] == pytest.approx(10 * transitions[0, 0, 1], abs=0.02)
+
+
+def test_rewards_follow_the_next_state_only_where_the_data_say_so():
+    tasks, logs = logged(fe.domains.chain, 30, 200)
+    transitions, rewards = unfitted(tasks).fit(logs).model(0).to_dense()
+    np.testing.assert_allclose(rewards[:4], 2 * transitions[:4, :, 0], atol=0.01)
+    tasks, logs = logged(deterministic, 30, 400)
+    np.testing.assert_allclose(
+        unfitted(tasks).fit(logs).model(0).rewards[0], tasks[0].rewards[0], atol=0.01
+    )
+
+
+@pytest.mark.parametrize("make", [fe.EmpiricalBayes, fe.BayesianMBELRL])
+@pytest.mark.parametrize(("scale", "shift"), [(1e6, 0), (1e-6, 0), (1, 1e6), (1e90, 0)])
+@pytest.mark.parametrize(
+    "family", [fe.domains.windy, fe.domains.chain, fe.domains.shops, deterministic, of_many_scales]
+)
+def test_the_unit_of_reward_changes_no_policy(make, family, scale, shift):
+    tasks, logs = logged(family, 20, 150)
+    changed = {task: repaid(rows, scale * rows.reward + shift) for task, rows in logs.items()}
+    plans = [list(unfitted(tasks, make).fit(each).policies().values()) for each in (logs, changed)]
+    np.testing.assert_array_equal(*plans)
+
+
+def test_the_numbering_of_states_changes_no_model():
+    tasks, logs = logged(fe.domains.queues, 20, 150)
+    new = np.random.default_rng(0).permutation(10)
+    renamed = {
+        task: fe.Transitions(new[rows.state], rows.action, rows.reward, new[rows.next_state])
+        for task, rows in logs.items()
+    }
+    first, second = (unfitted(tasks).fit(each).model(0).rewards for each in (logs, renamed))
+    np.testing.assert_allclose(first, second[new], rtol=1e-7)
+
+
+def test_a_stream_sorted_by_cluster_does_as_well_as_a_batch():
+    tasks, logs = logged(fe.domains.clustered, 280, 100)
+    in_order = dict(sorted(logs.items(), key=lambda item: tasks[item[0]].rewards[0, 0]))
+    batch = regret(unfitted(tasks).fit(logs), tasks)
+    assert regret(streamed(unfitted(tasks), in_order), tasks) < 1.15 * batch
