@@ -3,11 +3,14 @@
 import sys
 from argparse import ArgumentParser, Namespace
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-import fastelrl as fe
+from fastelrl import checks
 from fastelrl.cli import learners, logs
 from fastelrl.cli.printing import say
+from fastelrl.experiments import held_out_scores
+from fastelrl.io import read_log, write_csv
+from fastelrl.lifelong import MBELRL, IndependentMLE
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +26,7 @@ def describe(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--learner",
         action="append",
-        type=learners.class_name,
+        type=learners.class_named,
         metavar="NAME",
         help="compare only this one with independent; may be repeated",
     )
@@ -32,18 +35,14 @@ def describe(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from fastelrl import checks
-    from fastelrl.experiments import held_out_scores
-    from fastelrl.io import write_csv
-
     share = checks.real_number("--held-out", options.held_out, 0, 1, positive=True)
     seed = checks.whole_number("--seed", options.seed, 0, 2**63)
-    names = ["IndependentMLE", *(options.learner or learners.CLASSES.values())]
-    settings = {"MBELRL": learners.ranks(options)}
-    makers = {name: partial(getattr(fe, name), **settings.get(name, {})) for name in names}
+    kinds: list[Any] = [IndependentMLE, *(options.learner or learners.CLASSES.values())]
+    settings = {MBELRL: learners.ranks(options)}
+    makers = {kind.__name__: partial(kind, **settings.get(kind, {})) for kind in kinds}
     for make in makers.values():
         make(1, 1)  # a bad setting shows now, and not after a long log
-    log = logs.read(fe.read_log, options)
+    log = logs.read(read_log, options)
     table = held_out_scores(makers, log, share=share, rng=seed)
     if sys.stdout.isatty():
         print(table.to_string(index=False, float_format="{:.5g}".format))

@@ -3,15 +3,12 @@
 import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import fastelrl as fe
 from fastelrl.cli import learners, logs
 from fastelrl.cli.printing import counted, say
-
-if TYPE_CHECKING:
-    from fastelrl.io import Log
-    from fastelrl.lifelong.learner import Learner
+from fastelrl.io import Log, count_log
+from fastelrl.lifelong import MBELRL, BayesianMBELRL, Learner
 
 
 def describe(parser: ArgumentParser) -> None:
@@ -27,7 +24,7 @@ def describe(parser: ArgumentParser) -> None:
     )
     parser.add_argument(
         "--learner",
-        type=learners.class_name,
+        type=learners.class_named,
         metavar="NAME",
         help=f"one of {', '.join(learners.CLASSES)}; bayesian by default",
     )
@@ -36,8 +33,6 @@ def describe(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from fastelrl.io import count_log
-
     _check_out(options.out, options.log)
     if options.resume:
         learner = _resumed(options)
@@ -63,23 +58,23 @@ def _check_out(out: Path, log: Path) -> None:
         raise ValueError(f"--out {out} is the log itself")
 
 
-def _new_learner(options: Namespace) -> tuple[Any, dict[str, Any]]:
-    name = options.learner or "BayesianMBELRL"
+def _new_learner(options: Namespace) -> tuple[type[Learner], dict[str, Any]]:
+    kind = options.learner or BayesianMBELRL
     settings: dict[str, Any] = learners.ranks(options)
-    if name == "MBELRL" and len(settings) < 2:
+    if kind is MBELRL and len(settings) < 2:
         raise ValueError("--learner mbelrl needs --transition-rank and --reward-rank")
-    if name != "MBELRL" and settings:
+    if kind is not MBELRL and settings:
         raise ValueError("--transition-rank and --reward-rank are for --learner mbelrl only")
     if options.gamma is not None:
         settings["gamma"] = options.gamma
-    return getattr(fe, name), settings
+    return kind, settings
 
 
-def _resumed(options: Namespace) -> "Learner":
+def _resumed(options: Namespace) -> Learner:
     learner = learners.load_learner(options.resume)
-    name = type(learner).__name__
-    if options.learner not in (None, name):
-        raise ValueError(f"--learner is {options.learner}, but {options.resume} holds a {name}")
+    if options.learner not in (None, type(learner)):
+        asked, held = options.learner.__name__, type(learner).__name__
+        raise ValueError(f"--learner is {asked}, but {options.resume} holds a {held}")
     for rank, value in learners.ranks(options).items():
         if learner._settings().get(rank) != value:
             raise ValueError(f"--resume cannot change the {rank.replace('_', ' ')} of a learner")
@@ -88,7 +83,7 @@ def _resumed(options: Namespace) -> "Learner":
     return learner
 
 
-def _carry_on(learner: "Learner", log: "Log", replace: bool) -> str:
+def _carry_on(learner: Learner, log: Log, replace: bool) -> str:
     """Adds the log to the learner, and says what was new to it."""
     from tqdm import tqdm
 

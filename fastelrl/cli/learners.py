@@ -2,28 +2,32 @@
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
-import fastelrl as fe
+from fastelrl.io import load
+from fastelrl.lifelong import (
+    MBELRL,
+    BayesianMBELRL,
+    EmpiricalBayes,
+    IndependentMLE,
+    Learner,
+    PooledMLE,
+)
 
-if TYPE_CHECKING:
-    from fastelrl.lifelong.learner import Learner
-
-CLASSES = {
-    "independent": "IndependentMLE",
-    "pooled": "PooledMLE",
-    "empirical-bayes": "EmpiricalBayes",
-    "mbelrl": "MBELRL",
-    "bayesian": "BayesianMBELRL",
+CLASSES: dict[str, type[Learner]] = {
+    "independent": IndependentMLE,
+    "pooled": PooledMLE,
+    "empirical-bayes": EmpiricalBayes,
+    "mbelrl": MBELRL,
+    "bayesian": BayesianMBELRL,
 }
 RANKS = ("transition_rank", "reward_rank")
 
 
-def class_name(text: str) -> str:
-    """From a learner's short name or its class's, in any case."""
-    for names in CLASSES.items():
-        if _letters(text) in map(_letters, names):
-            return names[1]
+def class_named(text: str) -> type[Learner]:
+    """By its short name or its own, in any case."""
+    for name, kind in CLASSES.items():
+        if _letters(text) in (_letters(name), _letters(kind.__name__)):
+            return kind
     raise ArgumentTypeError(f"{text!r} is not one of {', '.join(CLASSES)}")
 
 
@@ -42,9 +46,9 @@ def ranks(options: Namespace) -> dict[str, int]:
     return {rank: value for rank in RANKS if (value := getattr(options, rank)) is not None}
 
 
-def load_learner(path: Path) -> "Learner":
-    saved = fe.load(path)
-    if type(saved).__name__ not in CLASSES.values():
+def load_learner(path: Path) -> Learner:
+    saved = load(path)
+    if not isinstance(saved, Learner):
         raise ValueError(f"{path} holds a {type(saved).__name__}, not a lifelong learner")
     return saved
 

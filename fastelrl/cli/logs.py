@@ -3,12 +3,9 @@
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fastelrl.cli.printing import counted
-
-if TYPE_CHECKING:
-    from fastelrl.io import Log
+from fastelrl.io import Log
 
 
 def describe_log(parser: ArgumentParser) -> None:
@@ -26,7 +23,7 @@ def describe_log(parser: ArgumentParser) -> None:
     group.add_argument("--decimal", choices=".,", metavar="MARK", help="of the rewards: . or ,")
 
 
-def read(reader: Callable[..., "Log"], options: Namespace) -> "Log":
+def read(reader: Callable[..., Log], options: Namespace) -> Log:
     from tqdm import tqdm
 
     with tqdm(desc="Reading", unit=" rows", unit_scale=True, leave=False, disable=None) as bar:
@@ -39,7 +36,7 @@ def read(reader: Callable[..., "Log"], options: Namespace) -> "Log":
         )
 
 
-def summary(log: "Log") -> str:
+def summary(log: Log) -> str:
     sizes = {"task": len(log.tasks), "state": log.n_states, "action": log.n_actions}
     listing = ", ".join(counted(size, noun) for noun, size in sizes.items())
     return f"{counted(log.n_rows, 'row')} ({listing}{'' if log.has_rewards else ', no rewards'})"

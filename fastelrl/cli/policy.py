@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from fastelrl.cli.learners import load_learner
+from fastelrl.io import write_csv
 
 
 def describe(parser: ArgumentParser) -> None:
@@ -12,6 +13,4 @@ def describe(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from fastelrl.io import write_csv
-
     write_csv(load_learner(options.model).policy_table(), sys.stdout)

@@ -4,6 +4,8 @@ from argparse import ArgumentParser, Namespace
 from importlib import import_module
 from pathlib import Path
 
+from fastelrl import checks
+
 PAPERS = ("mbelrl", "eq")
 
 
@@ -20,8 +22,6 @@ def describe(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from fastelrl import checks
-
     if options.repeats is not None:
         checks.whole_number("--repeats", options.repeats)
     checks.whole_number("--seed", options.seed, 0, 2**63)
