@@ -24,7 +24,10 @@ from benchmarks.suites import planning_models as models
 LONG = ((20, "rewards"), (60, "bound"))
 ROWS = "[[[0.6, 0.4]], [[0.4, 0.6]]]"
 FIRST_SOLVE = f"import fastelrl as fe; print(fe.solve(fe.MDP({ROWS}, [[1], [2]], 0.9)).values[0])"
-THEIR_FIRST_SOLVE = f"from quantecon.markov import DiscreteDP; print(DiscreteDP([[1.], [2.]], {ROWS}, 0.9).solve().v[0])"
+THEIR_FIRST_SOLVE = (
+    "from quantecon.markov import DiscreteDP; "
+    f"print(DiscreteDP([[1.0], [2.0]], {ROWS}, 0.9).solve().v[0])"
+)
 
 
 def agrees_with(values: np.ndarray) -> Callable:

@@ -36,32 +36,31 @@ def _policy_iteration(
     model: Model, iterate: Iterate, goal: float, max_iter: int, adaptive: bool, warm: bool
 ) -> None:
     """If adaptive, it evaluates roughly while the policy changes, and sweeps where that helps."""
-    solver = PolicySolver(model)
-    needed = goal * (1 - model.contraction) / 2
-    may_sweep = adaptive and not model.is_dense
-    sweeper = None
-    least, n_stale = np.inf, 0
+    needed = _needed_residual(model, goal)
+    solver, sweeper = PolicySolver(model), None
+    solver.plain_only = adaptive and not model.is_dense  # until sweeps have been considered
+    least, n_stale, rate = np.inf, 0, 1.0
     while not iterate.done and iterate.n_backups < max_iter:
         residual = iterate.residual
-        reduction = max(needed, iterate.noise / 4) / residual
-        if adaptive:
-            unsettled = min(0.1, iterate.n_changed / model.n_states)
-            if unsettled > 0.01 or reduction < unsettled * solver.rate**6:
-                reduction = max(reduction, unsettled * 0.7**n_stale)
-        crawling = iterate.n_backups > 3 and residual > least / 3
-        stalled = solver.correct(
-            iterate.policy, iterate.backed_up, iterate.values, reduction, quick=may_sweep
+        share = max(needed, iterate.noise / 4) / residual
+        unsettled = min(0.1, iterate.n_changed / model.n_states)
+        nearly_there = unsettled <= 0.01 and share >= unsettled * rate**6
+        if adaptive and not nearly_there:
+            share = max(share, unsettled * 0.7**n_stale)
+        offset, rate, n_wasted, _ = solver.correct(
+            iterate.policy, iterate.backed_up, iterate.values, share
         )
-        if may_sweep and (stalled or crawling):
-            may_sweep = False
+        crawling = iterate.n_backups > 3 and residual > least / 3
+        if solver.plain_only and (rate == 1 or crawling):
+            solver.plain_only = False
             if _is_local(model):
                 iterate.back_up()
-                sweeper = _Sweeper(model, needed)
-                solver.has_help = True
-                sweeper.run(iterate, sweeper.crossing, from_below=not warm)
-        elif sweeper and (iterate.n_changed or solver.n_wasted):
-            iterate.values[:] += solver.offset
-            sweeper.sweeps.run(iterate.values, max(needed, iterate.noise), 4 + solver.n_wasted / 3)
+                sweeper, solver.may_fail = _Sweeper(model, needed), True
+                sweeper.restart(iterate, from_below=not warm)
+                sweeper.run(iterate, 20 * sweeper.crossing, sweeper.crossing / 2)
+        elif sweeper and (iterate.n_changed or n_wasted):
+            iterate.values[:] += offset
+            sweeper.run(iterate, 4 + n_wasted)
         iterate.back_up()
         least, n_stale = (residual, 0) if residual < least else (least, n_stale + 1)
         if n_stale > _PATIENCE and iterate.residual < 64 * iterate.noise:
@@ -69,14 +68,19 @@ def _policy_iteration(
 
 
 def _gauss_seidel(model: Model, iterate: Iterate, goal: float, max_iter: int) -> None:
-    sweeper = _Sweeper(model, goal * (1 - model.contraction) / 2)
-    settled = False
-    while not (iterate.done or settled) and iterate.n_backups < max_iter:
-        budget = sweeper.crossing * iterate.n_backups if goal else np.inf
-        settled = sweeper.run(iterate, budget, from_below=iterate.n_backups == 1)
+    sweeper = _Sweeper(model, _needed_residual(model, goal))
+    while not iterate.done and iterate.n_backups < max_iter:
+        sweeper.restart(iterate, from_below=iterate.n_backups == 1)
+        settled = sweeper.run(iterate, sweeper.crossing * iterate.n_backups if goal else np.inf)
         iterate.back_up()
-        if settled and sweeper.threshold > iterate.noise / 4:
-            settled, sweeper.threshold = False, sweeper.threshold / 16
+        if settled and sweeper.threshold <= iterate.noise / 4:
+            break
+        if settled:
+            sweeper.threshold /= 16
+
+
+def _needed_residual(model: Model, goal: float) -> float:
+    return goal * (1 - model.contraction) / 2
 
 
 def _is_local(model: Model) -> bool:
@@ -92,15 +96,17 @@ class _Sweeper:
     def __init__(self, model: Model, threshold: float) -> None:
         outlook = sweeps.repeated_rewards(model)
         order, depth = graph.order_by_distance(model, np.flatnonzero(outlook == outlook.max()))
-        self.model, self.threshold, self.floor = model, threshold, outlook.min()
-        self.sweeps = sweeps.Sweeps(model, order)
+        self.threshold, self._floor = threshold, outlook.min()
+        self._sweeps = sweeps.Sweeps(model, order)
         # Enough sweeps for news to cross the model, unless it is narrow enough for elimination.
-        self.crossing = 8 + min(depth / 2, model.n_states / max(depth, 1))
+        self.crossing = min(30 + depth / 2, 8 + 2 * model.n_states / max(depth, 1))
 
-    def run(self, iterate: Iterate, budget: float, *, from_below: bool) -> bool:
+    def restart(self, iterate: Iterate, *, from_below: bool) -> None:
         """From a lower bound, each state turns at once to the successors that have heard news."""
         values = iterate.values
         np.add(iterate.backed_up, iterate.shift, out=values)
         if from_below:
-            np.maximum(values - iterate.bound, self.floor, out=values)
-        return self.sweeps.run(values, self.threshold, budget)
+            np.maximum(values - iterate.bound, self._floor, out=values)
+
+    def run(self, iterate: Iterate, budget: float, patience: float = np.inf) -> bool:
+        return self._sweeps.run(iterate.values, self.threshold, budget, patience)

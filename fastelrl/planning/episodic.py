@@ -18,6 +18,7 @@ from fastelrl.planning.solution import Actions, Result
 _NEARLY_ONE = 1 - 1e-6
 # Relative to the values, a loop that gains less than this is taken to gain nothing.
 _LEAST_GAIN = 1e-10
+_NEARLY_CERTAIN = 1e-8
 
 
 class _Unbounded(ValueError):
@@ -79,10 +80,11 @@ class _Sums:
             target = chain.q_values(values)[:, 0]
             residual = np.abs(target - values).max()
             noise = 2 * chain.rounding * max(np.abs(values).max(), np.abs(target).max())
-            least, n_stale = (residual, 0) if residual < least else (least, n_stale + 1)
-            if residual <= max(noise, enough) or n_stale > 25 or not np.isfinite(residual):
+            least, n_stale = (residual, 0) if residual < least / 2 else (least, n_stale + 1)
+            if residual <= max(noise, enough) or n_stale > 20 or not np.isfinite(residual):
                 return target, float(residual + noise)
-            self._solver.correct(policy, target, values, max(noise, enough) / 8 / residual)
+            share = max(noise, enough) / 8 / residual
+            n_stale += 10 * self._solver.correct(policy, target, values, share).direct
 
     def error(self, residual: float) -> tuple[Floats, float]:
         """The expected steps to the end, and the error that a residual can add up to over them."""
@@ -177,16 +179,28 @@ class _Planner:
 
         Steps within loops of tied actions earn no bonus, or there would be no optimum.
         """
-        size = np.abs(values).max()
+        size, cap = np.abs(values).max(), self.most_possible()
         paid = np.ones(gains.shape, bool)
         paid[:, :-1] = ~self.links.endless(gains[:, :-1] >= -_LEAST_GAIN * size - noise)
+        # Where success is all but certain, ties let a policy dawdle for aeons, so stop there.
+        certain = values >= cap * (1 - _NEARLY_CERTAIN)
+        policy = np.where(certain, self.mdp.n_actions, policy)
+        limit = values + 0.01 * size + noise
         for bonus in noise * np.array([2, 32, 512]):
+            rewards = self.rewards + bonus * paid
+            rewards[certain, :-1], rewards[certain, -1] = -np.inf, cap + bonus
             try:
-                raised, policy, left, slack = self.improve(
-                    self.rewards + bonus * paid, policy, values, values + size
-                )
+                raised, policy, left, slack = self.improve(rewards, policy, values, limit)
             except _Unbounded:
                 break
             if (left <= np.where(paid, bonus - slack / 2, max(bonus, slack))).all():
-                return raised
-        return np.full(len(values), np.inf)
+                return np.minimum(raised, cap + noise)
+            if not (raised <= limit).all():
+                break
+        return np.full(len(values), cap + noise)
+
+    def most_possible(self) -> float:
+        """A constant that no backup raises. It is finite if only steps that can end are paid."""
+        paying = self.mdp.choice_rewards > 0
+        with np.errstate(divide="ignore", over="ignore"):
+            return float((self.mdp.rewards[paying] / self.mdp.ending[paying]).max(initial=0))

@@ -1,4 +1,10 @@
-"""Corrects values towards those of a policy, by whichever linear solver is proving cheapest."""
+"""Corrects values towards those of a policy, by whichever linear solver is proving cheapest.
+
+Work is counted, not timed, so that results repeat. Its unit is one sparse entry of a product.
+"""
+
+import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,85 +16,100 @@ from fastelrl.planning.solution import Actions
 
 # Beyond this contraction, rounding the probabilities to float32 would disturb the correction.
 _SINGLE_CONTRACTION = 1 - 2e-5
-# Plain steps are given up when three of them leave more than this share of the residual.
+# Plain steps are slow when three of them leave more than this share of the residual.
 _SLOW = 0.6
+# Nothing cleverer pays for a correction that takes no more products than this.
+_FEW_PRODUCTS = 25
 _MAX_DENSE_STATES = 8_000
 
 
-class PolicySolver:
-    """Plain steps while they converge fast; then a direct solve if that is cheap, else BiCGSTAB.
+class Correction(NamedTuple):
+    offset: float  # where nothing ends, the constant that the corrected values still lack
+    rate: float = 1.0  # by which each plain step shrank the residual, or 1 if they were slow
+    n_wasted: int = 0  # products, if BiCGSTAB failed and the values were left as they were
+    direct: bool = False
 
-    Work is counted, not timed, so that results repeat. Its unit is one sparse entry of a product.
+
+class PolicySolver:
+    """Plain steps while they are fast, then BiCGSTAB, and elimination if that proves cheaper.
+
+    Attributes:
+        plain_only: Stops as soon as plain steps are slow.
+        may_fail: The caller has another way forward. Otherwise plain steps, which are slow but
+            sure, follow a failure of BiCGSTAB.
     """
 
     def __init__(self, model: Model) -> None:
         single = model.contraction <= _SINGLE_CONTRACTION and not model.is_dense
+        self.plain_only = self.may_fail = False
         self._model = model
         self._system = PolicySystem(model, single)
         self._finest = 1e-6 if single else 1e-13
+        self._max_products = 50  # grows whenever it was not enough
         self._elimination: Elimination | None = None
-        self._max_products = 60  # grows whenever it was not enough
-        self._direct_works = False
+        self._direct_work = math.inf  # of the last direct solve, if it was within its budget
         self._debt = 0.0  # iterative work to do before a direct solve is worth another try
-        self.rate = 1.0  # by which a plain step last shrank the residual
-        self.has_help = False
-        self.n_wasted = 0
-        self.offset = 0.0  # where nothing ends, the constant that the corrected values lack
 
-    def correct(
-        self, policy: Actions, target: Floats, values: Floats, reduction: float, quick: bool = False
-    ) -> bool:
-        """Adds about (I - gamma P)^-1 (target - values) to values. Returns whether it was slow.
-
-        Args:
-            reduction: The share of the residual that may remain.
-            quick: Takes only plain steps, and stops when they are slow.
-        """
-        self.n_wasted, self.offset = 0, 0.0
-        if self._direct_works and self._solve_directly(policy, target, values):
-            return True
-        system, goal = self._system, max(reduction, self._finest)
+    def correct(self, policy: Actions, target: Floats, values: Floats, share: float) -> Correction:
+        """Adds (I - gamma P)^-1 (target - values) to values, but for `share` of the residual."""
+        system, goal = self._system, max(share, self._finest)
+        if self._direct_work < self._work(self._sure_steps(goal)):
+            direct = self._solve_directly(policy, target, values, 3 * self._direct_work)
+            if direct:
+                return direct
         system.start(policy, target, values)
         system.relax(goal, 1_000, _SLOW)
-        slow = system.residual > goal
-        self.rate = 1.0 if slow else system.residual ** (1 / system.n_products)
-        if slow and not quick:
-            if self._debt <= 0 and self._solve_directly(policy, target, values):
-                return True
-            system.bicgstab(goal, self._max_products)
-            self._debt -= system.n_products * self._product_work()
-            if system.residual > goal:
-                self._max_products += self._max_products // 2
-                self.n_wasted = system.n_products
-                if not self.has_help:
-                    system.relax(goal, self._max_products // 3, np.inf)
-                elif system.residual > 0.5:
-                    return True
-        self.offset = system.add_to(values)
-        return slow
+        if system.residual <= goal:
+            return Correction(system.add_to(values), system.residual ** (1 / system.n_products))
+        if self.plain_only:
+            return Correction(system.add_to(values))
+        if self._sure_steps(goal) <= _FEW_PRODUCTS and self._model.contraction < 0.91:
+            system.relax(goal, _FEW_PRODUCTS, math.inf)
+            return Correction(system.add_to(values))
 
-    def _product_work(self) -> float:
-        n_entries = self._system.n_entries
-        return (n_entries / 4 if self._model.is_dense else n_entries) + 2 * self._model.n_states
+        system.bicgstab(goal, self._max_products)
+        missed = system.residual > goal
+        work = self._work(system.n_products)
+        self._debt -= work
+        if system.n_products > _FEW_PRODUCTS and self._debt <= 0:
+            direct = self._solve_directly(policy, target, values, 2 * work if missed else work)
+            if direct:
+                return direct
+        if missed and self.may_fail and system.residual > 0.25:
+            self._max_products += self._max_products // 5
+            return Correction(0.0, n_wasted=system.n_products)
+        if missed:
+            self._max_products += self._max_products // 2
+            if not self.may_fail:
+                system.relax(goal, self._max_products // 3, math.inf)
+        return Correction(system.add_to(values))
 
-    def _solve_directly(self, policy: Actions, target: Floats, values: Floats) -> bool:
+    def _sure_steps(self, goal: float) -> float:
+        """The most plain steps that the goal can need."""
+        gap = 1 - self._model.contraction
+        return -math.log(goal) / gap if gap > 0 else math.inf
+
+    def _work(self, n_products: float) -> float:
+        per_entry = 0.25 if self._model.is_dense else 1
+        return n_products * (per_entry * self._system.n_entries + 2 * self._model.n_states)
+
+    def _solve_directly(
+        self, policy: Actions, target: Floats, values: Floats, budget: float
+    ) -> Correction | None:
         model, n_states = self._model, self._model.n_states
-        budget = self._max_products * self._product_work()
-        residuals, offset = target - values, 0.0
-        if model.continuing:
-            offset = residuals[0] / (1 - model.gamma)
-            residuals -= residuals[0]
-        correction: np.ndarray | None = None
+        residuals = target - values
+        constant = residuals[0] if model.continuing else 0.0
+        residuals -= constant
+        x: np.ndarray | None = None
         if not model.is_dense:
             self._elimination = self._elimination or Elimination(model)
-            correction = self._elimination.solve(policy, residuals, budget / 4)
-        dense_work = n_states**2 * (8 + n_states / 40)
-        if correction is None and n_states <= _MAX_DENSE_STATES and dense_work <= budget:
-            correction = np.linalg.solve(model.system(policy), residuals)
-        self._direct_works = correction is not None
-        if correction is None:
-            self._debt = 0 if model.is_dense else 4 * budget
-            return False
-        values += correction
-        self.offset = offset
-        return True
+            x = self._elimination.solve(policy, residuals, budget / 6)
+            self._direct_work = 6 * self._elimination.work + 50 * n_states
+        dense_work = n_states**2 * (12 + n_states / 40)
+        if x is None and n_states <= _MAX_DENSE_STATES and dense_work <= budget:
+            x, self._direct_work = np.linalg.solve(model.system(policy), residuals), dense_work
+        if x is None:
+            self._direct_work, self._debt = math.inf, 0 if model.is_dense else 6 * budget
+            return None
+        values += x
+        return Correction(constant / (1 - model.gamma) if constant else 0.0, direct=True)

@@ -21,6 +21,8 @@ class Links:
     """
 
     def __init__(self, model: Model) -> None:
+        from scipy.sparse import csr_array
+
         data, indptr, indices, spread, _, ending = model.parts()
         n_states, self._n_actions = self._shape = ending.shape
         pairs, targets, chances = Dynamics(n_states, data, indptr, indices).entries()
@@ -29,12 +31,12 @@ class Links:
             pairs = np.concatenate([pairs, spreading, np.full(n_states, ending.size)])
             targets = np.concatenate([targets, np.full(len(spreading), n_states), range(n_states)])
             chances = np.concatenate([chances, spread[spreading], np.ones(n_states)])
-        by_target = np.flatnonzero(chances > 0)
-        by_target = by_target[np.argsort(targets[by_target], kind="stable")]
-        by_target = by_target[targets[by_target] != pairs[by_target] // self._n_actions]
-        self._pairs, self._chances = pairs[by_target].astype(np.intp), chances[by_target]
-        self._sources, self._targets = self._pairs // self._n_actions, targets[by_target]
-        self._starts = np.searchsorted(self._targets, np.arange(n_states + 2))
+        moves = (chances > 0) & (targets != pairs // self._n_actions)
+        entries = chances[moves], (targets[moves], pairs[moves])
+        entering = csr_array(entries, shape=(n_states + 1, ending.size + 1))
+        self._starts, self._pairs = entering.indptr.astype(int), entering.indices.astype(int)
+        self._sources, self._chances = self._pairs // self._n_actions, entering.data
+        self._targets = np.repeat(np.arange(n_states + 1), np.diff(self._starts))
         self._ending = ending
         self.exits: Flags = ending > _LEAST_ENDING
 

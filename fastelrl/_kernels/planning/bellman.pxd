@@ -155,16 +155,18 @@ cdef inline double sparse_dot(
 
 
 cdef inline double spread_value(const Rows* m, const double* v) noexcept nogil:
-    """The mean of v, where the model needs it."""
-    cdef double part, total = 0
+    """The mean of v where the model needs it, by compensated summation."""
+    cdef double part, earlier, total = 0, lost = 0
     cdef Py_ssize_t chunk, i
     if m.spread == NULL:
         return 0
-    for chunk in range((m.n_states + 255) // 256):
+    for chunk in range((m.n_states + 15) // 16):
         part = 0
-        for i in range(256 * chunk, min(m.n_states, 256 * chunk + 256)):
+        for i in range(16 * chunk, min(m.n_states, 16 * chunk + 16)):
             part += v[i]
-        total += part
+        part -= lost
+        earlier, total = total, total + part
+        lost = (total - earlier) - part
     return total / m.n_states
 
 
@@ -231,7 +233,7 @@ cdef inline void survey(Rows* m) noexcept nogil:
             longest = max(longest, m.indptr[row + 1] - m.indptr[row])
         terms = min(longest, 12 + min(longest, 256) // 4 + longest // 256)
     if m.spread != NULL:
-        terms = 2 * terms + min(m.n_states, 256) + m.n_states // 256
+        terms = 2 * terms + min(m.n_states, 20)
     m.rounding = (terms + 4) * DBL_EPSILON / 2
 
 

@@ -6,7 +6,7 @@ cimport numpy as cnp
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t
 
-from fastelrl._kernels.planning.bellman cimport Model, Rows, listen
+from fastelrl._kernels.planning.bellman cimport Model, Rows, listen, spread_value
 from fastelrl._kernels.planning.lanes cimport WIDTH, ZEROS, Lanes, lane_of, load, prefetch, store
 from fastelrl._kernels.simd cimport wide_double
 
@@ -26,6 +26,12 @@ cdef struct Packed:
     Py_ssize_t* starts
     int32_t* columns
     double* weights
+
+
+cdef struct Pass:
+    double share  # of the blocks, that were swept
+    double moved  # the largest change
+    Py_ssize_t front  # the first block that moved notably
 
 
 cdef class Sweeps:
@@ -121,48 +127,53 @@ cdef class Sweeps:
             self.unseen[self.readers[link, 0]] += moved
             link = self.readers[link, 1]
 
-    def run(self, double[::1] values, double threshold, double budget):
-        """Sweeps in place until nothing moves by `threshold`, or `budget` full sweeps are spent.
+    def run(self, double[::1] values, double threshold, double budget, double patience):
+        """Sweeps in place until nothing moves by `threshold`, and returns whether that was reached.
 
-        The budget grows while a front of settled states advances. Returns whether all settled.
+        It gives up when `budget` full sweeps' work is spent, or `patience` of them go by without
+        an advance of the front, behind which little moves any more.
         """
         cdef Py_ssize_t n = values.shape[0], n_blocks = self.unseen.shape[0]
-        cdef Py_ssize_t place, i, block, n_swept = 1, n_passes = 0, front = 0
-        cdef double moved, mean, notable, most = 0, spent = 0, unheard = 0
-        cdef double cost = self.packed.starts[n * self.packed.n_groups] / <double>n_blocks + BLOCK
-        cdef bint backwards
+        cdef Py_ssize_t place, n_passes = 0, milestone = 0
+        cdef double spent = 0, advanced_at = 0, unheard = 0
+        cdef double entries = self.packed.starts[n * self.packed.n_groups]
+        cdef Pass last = Pass(1, 0, 0)
         with nogil:
             for place in range(n):
                 self.v[place] = values[self.order[place]]
             self.v[n] = 0
             self.unseen[:] = INFINITY
-            while n_swept and spent < budget * min(1 + 50.0 * front / n_blocks, 10.0):
-                if self.first_reader[n_blocks] >= 0:
-                    mean = 0
-                    for place in range(n):
-                        mean += self.v[place]
-                    self.tell_readers(n_blocks, fabs(mean / n - self.v[n]))
-                    self.v[n] = mean / n
-                n_swept, front, backwards = 0, n_blocks, n_passes % PERIOD == PERIOD - 1
-                notable, most = most / 1000, 0
-                for i in range(n_blocks):
-                    block = n_blocks - 1 - i if backwards else i
-                    if self.unseen[block] > threshold:
-                        self.unseen[block] = 0
-                        moved = sweep(
-                            &self.packed, &self.v[0], block * BLOCK, min(n, (block + 1) * BLOCK),
-                            backwards,
-                        )
-                        self.tell_readers(block, moved)
-                        n_swept, most = n_swept + 1, max(most, moved)
-                        if moved >= notable:
-                            front = min(front, block)
+            while last.share and spent < min(budget, advanced_at + patience):
                 n_passes += 1
-                spent += n_swept / <double>n_blocks + 0.01
-                listen(&unheard, 2 * cost * n_swept + n)
+                last = self.make_pass(threshold, last.moved / 1000, n_passes % PERIOD == 0)
+                # Passes that can skip nothing are seldom the way: most likely there is no goal.
+                advanced_at -= last.share == 1
+                spent += last.share + 0.01
+                if last.front > milestone + n_blocks // 100:
+                    milestone, advanced_at = last.front, spent
+                listen(&unheard, 2 * entries * last.share + n)
             for place in range(n):
                 values[self.order[place]] = self.v[place]
-        return n_swept == 0
+        return last.share == 0
+
+    cdef Pass make_pass(self, double threshold, double notable, bint backwards) noexcept nogil:
+        cdef Py_ssize_t n = self.model.rows.n_states, n_blocks = self.unseen.shape[0]
+        cdef Py_ssize_t i, block, n_swept = 0, front = n_blocks
+        cdef double moved, most = 0, mean = spread_value(&self.model.rows, &self.v[0])
+        self.tell_readers(n_blocks, fabs(mean - self.v[n]))
+        self.v[n] = mean
+        for i in range(n_blocks):
+            block = n_blocks - 1 - i if backwards else i
+            if self.unseen[block] > threshold:
+                self.unseen[block] = 0
+                moved = sweep(
+                    &self.packed, &self.v[0], block * BLOCK, min(n, (block + 1) * BLOCK), backwards
+                )
+                self.tell_readers(block, moved)
+                n_swept, most = n_swept + 1, max(most, moved)
+                if moved >= notable:
+                    front = min(front, block)
+        return Pass(n_swept / <double>n_blocks, most, front if front < n_blocks else 0)
 
 
 cdef inline void fetch_rows(const Rows* m, Py_ssize_t soon, Py_ssize_t later) noexcept nogil:
