@@ -76,21 +76,23 @@ class Memory:
         return replace(self, verdicts=verdicts, judged=judged)
 
     def with_model(self, model: MDP, task: CompositeTask | None) -> tuple[Self, Floats, Floats]:
-        """Adds the outcomes that a learner's model lists; also returns its weights and rewards.
+        """Adds the outcomes that a learner's model lists; also returns their weights and rewards.
 
         The model's even spread is left out. It does not say where an ending leads, so its chance
-        of ending is shared among the endings that the agent has met.
+        of ending is shared among the endings that the agent has met; before that, it stays put.
         """
+        n_states, ending = self.shape[0], model.ending.ravel()
         pairs, successors, chances = model.dynamics.entries()
-        if model.dynamics.spread is not None:
-            chances = np.maximum(chances + model.dynamics.spread[pairs] / self.shape[0], 0)
-        keys = 2 * (pairs.astype(np.int64) * self.shape[0] + successors)
-        memory, places = self._with_keys(keys, task)
-        endings = memory.counts * (memory.keys % 2)
-        weights = (
-            endings * (model.ending.ravel() / memory.sum_by_pair(endings).clip(1))[memory.pair]
+        even = 0 * ending if model.dynamics.spread is None else model.dynamics.spread / n_states
+        n_endings = self.sum_by_pair(self.counts * (self.keys % 2))
+        unmet = np.flatnonzero((n_endings == 0) & (ending > 2 * even + 1e-9))
+        keys = np.append(
+            2 * (pairs.astype(np.int64) * n_states + successors),
+            2 * (unmet * n_states + unmet // self.shape[1]) + 1,
         )
-        weights[places] = chances
+        memory, places = self._with_keys(keys, task)
+        weights = memory.counts * (memory.keys % 2) * (ending / n_endings.clip(1))[memory.pair]
+        weights[places] = np.append(np.maximum(chances + even[pairs], 0), ending[unmet])
         return memory, weights, model.rewards.ravel()[memory.pair]
 
     def outcomes(self, weights: Floats, rewards: Floats) -> Outcomes:

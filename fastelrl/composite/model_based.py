@@ -26,6 +26,7 @@ from fastelrl.tasks import Task, check_task
 _SURPRISE_WEIGHT = 80
 # Other worlds' visits to a pair stand in for at most this many of the agent's own.
 _MOST_BORROWED = 10
+_ENDING_WORTH_SEEING = 0.02
 
 
 @dataclass(frozen=True)
@@ -252,8 +253,10 @@ class ModelBasedEQLearner(Agent):
         needed = exploration.tries_needed(doubt, int(np.count_nonzero(visits)))
         if self._learner is not None:
             own, shared = exploration.evidence(self._learner, self._name)
-            visits = np.minimum(shared, own + _MOST_BORROWED).ravel()
-            visits = visits * (memory.sum_by_pair(outcomes.probability) > 0)
+            borrowed = np.minimum(shared, own + _MOST_BORROWED).ravel()
+            # Only its own steps show where an ending leads: enough of them to expect it thrice.
+            unmet = memory.sum_by_pair(outcomes.probability * outcomes.ends * (memory.counts == 0))
+            visits = np.where(unmet > _ENDING_WORTH_SEEING, np.floor(visits * unmet / 3), borrowed)
         wanted = np.maximum(needed - visits, 0) * self._stakes.available.ravel()
         is_lure = np.tile(wanted > 0, (self._n_stages, 1))
         stages, unjudged = np.nonzero(~memory.judged.T)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Set
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 from operator import index
 from typing import Any
 
@@ -183,7 +183,9 @@ class CompositeTask:
                 earlier, places = np.unique(before, return_inverse=True)
                 events[hit] = len(goals_met) + places
                 goals_met += [(*goals_met[event], goal) for event in earlier.tolist()]
-        return events, goals_met
+        used = np.bincount(events, minlength=len(goals_met)) > 0
+        used[0] = True
+        return (used.cumsum(dtype=np.int32) - 1)[events], list(compress(goals_met, used))
 
     def _verdicts_on(self, goals_met: tuple[int, ...]) -> NDArray:
         if goals_met in self._verdicts_by_goals:

@@ -132,6 +132,22 @@ def test_a_new_building_starts_from_what_the_learner_knows():
     assert learner.visits("second").sum() == experienced.steps.sum()
 
 
+def test_a_slippery_lake_is_planned_from_a_log_once_its_endings_are_seen():
+    lake = fe.MDP.from_gymnasium(gym.make("FrozenLake-v1"), 0.9)
+    task, exact = fe.CompositeTask(lake, [[15]]), 0.068891
+    learner = fe.BayesianMBELRL(16, 4).partial_fit("lake", lake.sample(300_000, rng=0))
+    agent = planner_for(task, learner=learner, world="lake")
+    agent.train(task, episodes=100)
+    assert agent.q_values[0, 0].max() == pytest.approx(exact, rel=0.15)
+
+
+def test_an_errand_is_planned_from_a_log_alone():
+    task = key_and_exit()
+    learner = fe.IndependentMLE(49, 4).partial_fit("house", task.world.sample(20_000, rng=0))
+    agent = planner_for(task, learner=learner, world="house").plan(task)
+    assert len(agent.rollout(task).actions) == 17
+
+
 def test_a_learner_does_not_hide_which_ending_is_the_goal():
     task = fe.CompositeTask(gym.make("FrozenLake-v1", is_slippery=False), [[15]])
     learner = fe.IndependentMLE(16, 4)
