@@ -10,7 +10,7 @@ from fastelrl.checks import Flags, Floats, Seed
 from fastelrl.lifelong import exploration
 from fastelrl.lifelong.learner import Learner
 from fastelrl.lifelong.ledger import NO_CELLS
-from fastelrl.mdp.counts import ENDING
+from fastelrl.mdp.counts import ENDING, sum_by
 from fastelrl.mdp.history import History
 from fastelrl.mdp.model import MDP
 from fastelrl.mdp.runs import blank_log, new_random_state, steps_per_call
@@ -96,6 +96,7 @@ def _explore(
     cells = learner._ledger.cells.get(task, NO_CELLS)
     own, shared = exploration.evidence(learner, task)
     n_steps, n_tried = int(own.sum()), max(int(np.count_nonzero(shared)), 1)
+    model = _without_jumps(model, shared.ravel() > 0)
 
     seen = shared.sum(axis=1) > 0
     seen[cells["outcome"][cells["outcome"] != ENDING]] = True
@@ -116,6 +117,25 @@ def _explore(
     ).q_values
     guide = Guide(np.array(q[None]), True, wanted.ravel())
     return guide, 2 + int(_GROWTH_BETWEEN_PLANS * n_steps)
+
+
+def _without_jumps(model: MDP, tried: Flags) -> MDP:
+    """Takes from tried pairs their even chance of leading anywhere.
+
+    Plans would use it to jump to states that cannot be reached, whose worth is a wild guess.
+    """
+    dynamics, ending = model.dynamics, model.ending.ravel()
+    if dynamics.spread is None:
+        return model
+    pairs, _, data = dynamics.entries()
+    data = np.maximum(data + (dynamics.spread * tried / dynamics.n_states)[pairs], 0)
+    spread = dynamics.spread * ~tried
+    carries_on = sum_by(pairs, data, len(tried)) + spread
+    ending = np.where(carries_on > 0, ending, 1)
+    totals = carries_on + ending
+    kept = replace(dynamics, data=data / totals[pairs], spread=spread / totals if spread.any() else None)
+    ending = (ending / totals).reshape(model.ending.shape)
+    return MDP.from_parts(kept, model.rewards, model.gamma, ending=ending)
 
 
 def _with_lures(model: MDP, available: Flags, lures: Flags) -> MDP:

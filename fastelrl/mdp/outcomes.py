@@ -54,17 +54,16 @@ class Outcomes:
         enders = np.flatnonzero(chance_of_ending)
         parts.append((enders, chance_of_ending[enders], enders // rewards.shape[1], enders >= 0))
 
-        pair, probability, next_state, ends = map(np.concatenate, zip(*parts, strict=True))
-        reward = rewards.ravel()[pair] if paid is None else np.pad(paid, (0, len(enders)))
-        order = slice(None) if len(pair) == len(pairs) else np.argsort(pair, kind="stable")
-        return cls(
-            row_starts(pair, n_pairs),
-            probability[order],
-            next_state[order].astype(np.int32),
-            reward[order],
-            ends[order],
-            terminal,
-        )
+        columns: Any = parts[0]
+        if any(len(part[0]) for part in parts[1:]):
+            columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
+            order = np.argsort(columns[0], kind="stable")
+            columns = [column[order] for column in columns]
+            paid = None if paid is None else np.pad(paid, (0, len(enders)))[order]
+        pair, probability, next_state, ends = columns
+        starts = row_starts(pair, n_pairs)
+        reward = rewards.repeat(np.diff(starts)) if paid is None else paid
+        return cls(starts, probability, next_state.astype(np.int32, copy=False), reward, ends, terminal)
 
     @cached_property
     def pair(self) -> Indices:
