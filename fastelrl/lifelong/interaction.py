@@ -100,10 +100,9 @@ def _explore(
 
     seen = shared.sum(axis=1) > 0
     seen[cells["outcome"][cells["outcome"] != ENDING]] = True
-    shared_tries = exploration.tries_needed(n_steps, n_tried)
-    own_tries = shared_tries - 1
-    if sample_model and seen.all():
-        own_tries = exploration.tries_needed(n_steps / _TRUST_IN_SAMPLING, n_tried) - 1
+    shared_tries = exploration.tries_needed(shared.sum(), n_tried)
+    trust = _TRUST_IN_SAMPLING if sample_model and seen.all() else 1
+    own_tries = exploration.tries_needed(n_steps / trust, n_tried) - 1
     if not seen.all() and exploration.surprises(cells["pair"], cells["count"]):
         # In widening rounds, since the first often finds every state.
         most = int(_TRIES_IN_SEARCH * np.log2(2 + n_steps / n_tried))
@@ -133,9 +132,11 @@ def _without_jumps(model: MDP, tried: Flags) -> MDP:
     carries_on = sum_by(pairs, data, len(tried)) + spread
     ending = np.where(carries_on > 0, ending, 1)
     totals = carries_on + ending
-    kept = replace(dynamics, data=data / totals[pairs], spread=spread / totals if spread.any() else None)
-    ending = (ending / totals).reshape(model.ending.shape)
-    return MDP.from_parts(kept, model.rewards, model.gamma, ending=ending)
+    kept = replace(
+        dynamics, data=data / totals[pairs], spread=spread / totals if spread.any() else None
+    )
+    endings = (ending / totals).reshape(model.ending.shape)
+    return MDP.from_parts(kept, model.rewards, model.gamma, ending=endings)
 
 
 def _with_lures(model: MDP, available: Flags, lures: Flags) -> MDP:

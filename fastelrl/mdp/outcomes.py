@@ -63,7 +63,9 @@ class Outcomes:
         pair, probability, next_state, ends = columns
         starts = row_starts(pair, n_pairs)
         reward = rewards.repeat(np.diff(starts)) if paid is None else paid
-        return cls(starts, probability, next_state.astype(np.int32, copy=False), reward, ends, terminal)
+        return cls(
+            starts, probability, next_state.astype(np.int32, copy=False), reward, ends, terminal
+        )
 
     @cached_property
     def pair(self) -> Indices:
