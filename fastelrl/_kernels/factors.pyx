@@ -1,16 +1,23 @@
-"""Variational updates of  y[task, block] = L[block] z[task] + noise of precision w.
+"""Variational updates of  y[task, block] = level[block] + L[block] code[task] + noise.
 
-z = [1, code] has `size` entries. A task is given by its moments E[z z'], whose first row is E[z].
+The noise has precision w. With z = [1, code], a symmetric matrix over z is kept as its first entry,
+apart, and (1 + rank) rows over the code, padded as in codes.pxd. So a task's moments E[z z'] are a
+row E[code], then E[code code'].
 """
 
 import numpy as np
 
+cimport numpy as cnp
 from libc.math cimport log, sqrt
-from libc.string cimport memset
 
-from fastelrl._kernels.kinship cimport add_outer, invert, listen, quadratic, weight_of
+from fastelrl._kernels.kinship cimport floats, indices, listen, weight_of
+from fastelrl._kernels.codes cimport (
+    MAX_WIDTH, add, add_diagonal, add_outer, at, clear, inner, invert, multiply, solve_code,
+)
+from fastelrl._kernels.planning.lanes cimport WIDTH, Lanes
 from fastelrl._kernels.simd cimport wide_void
-from fastelrl._kernels.vectors cimport axpy, dot
+
+cnp.import_array()
 
 # Prior variances of a pattern's weight: the part common to all actions, and each action's own.
 cdef double COMMON_MIX = 0.2, OWN_MIX = 0.05
@@ -37,30 +44,37 @@ cdef struct Blocks:
 
 
 cdef struct Pass:
-    Py_ssize_t size
+    Py_ssize_t rank, width
     const double* moments
     const double* prior  # see `flat_prior`
-    double* loadings    # L, of the current block
-    double* covariance  # Sigma, which each of its rows has in units of 1 / metric
-    double* gram        # L'L
-    double* expected    # E[L'L]
-    double* vector
+    double firmness[MAX_WIDTH]  # 1 / relevance
+    # Of the current block:
+    double* weights
+    double* levels
+    double* loadings
+    double* covariance  # Sigma, which each slot's [level, L] has in units of 1 / metric
+    double level_variance  # its first entry
+    double* gram  # [level, L]'[level, L]
+    double* expected  # gram + dof Sigma
 
 
-cdef const Py_ssize_t* _indices(const Py_ssize_t[::1] array) noexcept:
-    return &array[0] if array.shape[0] else NULL
-
-
-cdef const double* _floats(const double[::1] array) noexcept:
-    return &array[0] if array.shape[0] else NULL
+def aligned_zeros(tuple shape):
+    """Zeros that start on a cache line, so that no vector straddles two."""
+    cdef Py_ssize_t size = 1
+    for length in shape:
+        size *= length
+    room = np.zeros(size + 8)
+    cdef Py_ssize_t start = -<size_t>floats(room) % 64 // 8
+    return room[start : start + size].reshape(shape)
 
 
 cdef class Solver:
     """Reads the arrays of a `Part`, whose variances may be changed in place between calls."""
 
     cdef Blocks blocks
-    cdef Py_ssize_t n_blocks, widest
+    cdef Py_ssize_t n_blocks, most_slots
     cdef double credence
+    cdef double[::1] weights
     cdef tuple arrays
 
     def __init__(self, part):
@@ -68,242 +82,317 @@ cdef class Solver:
         action = panel.pair % panel.n_actions
         self.arrays = (action, *vars(part).values())
         self.blocks = Blocks(
-            _indices(part.slot_start), _indices(panel.visit_start), _indices(action),
-            _indices(panel.task), _indices(part.entry_start), _indices(part.slot), _floats(panel.rows),
-            _floats(part.value), _floats(part.metric), _floats(part.dof), _floats(part.noise),
-            _floats(part.variety), _floats(part.departure), _floats(part.prior_precision),
-            _floats(part.prior_mean), _floats(part.patterns.ravel()),
+            indices(part.slot_start), indices(panel.visit_start), indices(action),
+            indices(panel.task), indices(part.entry_start), indices(part.slot), floats(panel.rows),
+            floats(part.value), floats(part.metric), floats(part.dof), floats(part.noise),
+            floats(part.variety), floats(part.departure), floats(part.prior_precision),
+            floats(part.prior_mean), floats(part.patterns),
         )
-        self.credence = part.credence
-        self.n_blocks, self.widest = len(part.dof), np.diff(part.slot_start).max(initial=0)
+        self.n_blocks, self.most_slots = len(part.dof), panel.n_slots.max()
+        self.credence, self.weights = part.credence, np.empty(panel.n_visits.max())
 
-    def sweep(
-        self,
-        const double[:, :, ::1] moments,
-        double[:, ::1] prior,
-        double[:, :, ::1] precision,
-        double[::1] evidence,
-        double[:, ::1] misfit=None,
-    ):
+    cdef Pass start(self, moments, prior):
+        cdef Pass state
+        cdef Py_ssize_t k
+        state.rank, state.width = moments.shape[1] - 1, moments.shape[2]
+        state.moments, state.prior, state.weights = floats(moments), floats(prior), &self.weights[0]
+        for k in range(state.width):
+            state.firmness[k] = 1 / state.prior[k] if k < state.rank else 0
+        return state
+
+    def sweep(self, moments, prior, precision, evidence, misfit=None):
         """Solves for L, adds what it says of each code to `precision`, and updates `prior`.
 
-        Adds each column's log Bayes factor to `evidence` and fills `misfit`, if that is given. Its
-        rows are each block's sums of w^2 e, w^2 h and w^2 h / n, for a squared residual e that
-        keeps the share h of its degrees of freedom.
+        If `misfit` is given, adds each column's log Bayes factor to `evidence`, and fills `misfit`
+        with each block's sums of w^2 e, w^2 h and w^2 h / n, for a squared residual e that keeps
+        the share h of its degrees of freedom.
         """
-        cdef Py_ssize_t size = moments.shape[1], area = size * size, block, work = 0
-        cdef double[::1] room = np.empty(3 * area + (self.widest + 1) * size)
-        cdef double[:, :, ::1] sums = np.zeros((prior.shape[0], 2, size))
-        cdef Pass state = Pass(
-            size, &moments[0, 0, 0], &prior[0, 0], &room[3 * area + size], &room[0],
-            &room[area], &room[2 * area], &room[3 * area],
-        )
-        cdef double[::1] own = np.zeros(size)
-        cdef bint measuring = misfit is not None
+        cdef Pass state = self.start(moments, prior)
+        cdef Py_ssize_t width = state.width, area = (1 + state.rank) * width, n_rows = len(prior)
+        cdef Py_ssize_t block, work = 0
+        room = aligned_zeros((3 * area + (2 * n_rows + 1) * width + self.most_slots * (1 + width),))
+        state.covariance = floats(room)
+        state.gram, state.expected = state.covariance + area, state.covariance + 2 * area
+        cdef double* own_evidence = state.expected + area
+        cdef double* sums = own_evidence + width
+        state.loadings = sums + 2 * n_rows * width
+        state.levels = state.loadings + self.most_slots * width
+        cdef double* of_codes = floats(precision)
+        cdef double* of_blocks = NULL if misfit is None else floats(misfit)
         with nogil:
             for block in range(self.n_blocks):
-                if self.blocks.dof[block] == 0:
-                    continue
-                _solve(&self.blocks, block, &state)
-                _inform_codes(
-                    &self.blocks, block, &state, &precision[0, 0, 0],
-                    &misfit[block, 0] if measuring else NULL,
-                )
-                _inform_prior(
-                    &self.blocks, block, &state, &sums[0, 0, 0], &own[0] if measuring else NULL
-                )
-                listen(&work, _cost(&self.blocks, block, size))
-            _update_prior(prior, sums, own)
-            axpy(self.credence, &own[0], &evidence[0], size)
+                if self.blocks.dof[block]:
+                    _sweep_block(&self.blocks, block, &state, of_codes, sums, of_blocks, own_evidence)
+                    listen(&work, _cost(&self.blocks, block, &state))
+        _update_prior(floats(prior), n_rows, &state, sums, own_evidence)
+        add(self.credence, own_evidence, floats(evidence), width)
 
-    def solve(self, const double[:, :, ::1] moments, const double[:, ::1] prior):
-        """L for every slot, and Sigma for every block."""
-        cdef Py_ssize_t size = moments.shape[1], block, work = 0
-        cdef double[:, ::1] loadings = np.empty((self.blocks.slot_start[self.n_blocks], size))
-        cdef double[:, :, ::1] covariance = np.empty((self.n_blocks, size, size))
-        cdef double[::1] vector = np.empty(size)
-        cdef Pass state = Pass(
-            size, &moments[0, 0, 0], &prior[0, 0], NULL, NULL, NULL, NULL, &vector[0]
-        )
+    def solve(self, moments, prior):
+        """Each slot's level and L, and each block's Sigma: its first entry, then the rest."""
+        cdef Pass state = self.start(moments, prior)
+        cdef Py_ssize_t n_slots = self.blocks.slot_start[self.n_blocks], block, work = 0
+        levels, loadings = np.empty(n_slots), np.empty((n_slots, state.width))
+        covariance = np.empty((self.n_blocks, 1 + state.rank, state.width))
+        cdef double[::1] level_variance = np.empty(self.n_blocks)
+        state.levels, state.loadings = floats(levels), floats(loadings)
+        state.covariance = floats(covariance)
         with nogil:
             for block in range(self.n_blocks):
-                state.loadings = &loadings[self.blocks.slot_start[block], 0]
-                state.covariance = &covariance[block, 0, 0]
-                _solve(&self.blocks, block, &state)
-                listen(&work, _cost(&self.blocks, block, size))
-        return loadings.base, covariance.base
+                _solve_block(&self.blocks, block, &state)
+                level_variance[block] = state.level_variance
+                n_slots = self.blocks.slot_start[block + 1] - self.blocks.slot_start[block]
+                state.levels += n_slots
+                state.loadings += n_slots * state.width
+                state.covariance += (1 + state.rank) * state.width
+                listen(&work, _cost(&self.blocks, block, &state))
+        return levels, loadings, level_variance.base, covariance
 
 
-cdef inline Py_ssize_t _cost(const Blocks* blocks, Py_ssize_t block, Py_ssize_t size) noexcept nogil:
+cdef inline Py_ssize_t _cost(const Blocks* blocks, Py_ssize_t block, Pass* state) noexcept nogil:
     cdef Py_ssize_t n_visits = blocks.visit_start[block + 1] - blocks.visit_start[block]
     cdef Py_ssize_t n_slots = blocks.slot_start[block + 1] - blocks.slot_start[block]
-    return (n_visits + n_slots + size) * (size * size + 20)
+    return (n_visits + n_slots + state.rank) * (state.rank * state.width + 20)
 
 
-cdef wide_void _solve(const Blocks* blocks, Py_ssize_t block, const Pass* state) noexcept nogil:
-    """A = sum w E[z z'],  b = sum w y E[z]',  Sigma = (A + prior)^-1,  L = b Sigma."""
-    cdef Py_ssize_t size = state.size, area = size * size, first = blocks.slot_start[block]
+cdef wide_void _sweep_block(
+    const Blocks* blocks, Py_ssize_t block, Pass* state, double* precision, double* sums,
+    double* misfit, double* evidence,
+) noexcept nogil:
+    if state.width == 4:  # the usual cases, compiled apart
+        _update(blocks, block, state, 4, precision, sums, misfit, evidence)
+    elif state.width == 8:
+        _update(blocks, block, state, 8, precision, sums, misfit, evidence)
+    else:
+        _update(blocks, block, state, state.width, precision, sums, misfit, evidence)
+
+
+cdef wide_void _solve_block(const Blocks* blocks, Py_ssize_t block, Pass* state) noexcept nogil:
+    _solve(blocks, block, state, state.width)
+
+
+cdef inline void _update(
+    const Blocks* blocks, Py_ssize_t block, Pass* state, Py_ssize_t width, double* precision,
+    double* sums, double* misfit, double* evidence,
+) noexcept nogil:
+    _solve(blocks, block, state, width)
+    _inform_codes(blocks, block, state, width, precision)
+    _inform_prior(blocks, block, state, width, sums, evidence if misfit != NULL else NULL)
+    if misfit != NULL:
+        _measure(blocks, block, state, width, misfit + 3 * block)
+
+
+cdef inline void _solve(
+    const Blocks* blocks, Py_ssize_t block, Pass* state, Py_ssize_t width
+) noexcept nogil:
+    """A = sum w E[z z'],  b = sum w y E[z]',  Sigma = (A + prior)^-1,  [level, L] = b Sigma."""
+    cdef Py_ssize_t rank = state.rank, area = (1 + rank) * width, first = blocks.slot_start[block]
     cdef Py_ssize_t n_slots = blocks.slot_start[block + 1] - first, visit, entry, j, k
+    cdef Py_ssize_t start = blocks.visit_start[block], end = blocks.visit_start[block + 1]
     cdef double* A = state.covariance
     cdef double* L = state.loadings
-    cdef const double* moments
-    cdef const double* mix = state.prior + (1 + 2 * blocks.action[block]) * size
+    cdef const double* mix = state.prior + (1 + 2 * blocks.action[block]) * width
     cdef const double* x
-    cdef double w, scale = sqrt(blocks.variety[block])
-    memset(A, 0, area * sizeof(double))
-    memset(L, 0, n_slots * size * sizeof(double))
-    for visit in range(blocks.visit_start[block], blocks.visit_start[block + 1]):
-        w = weight_of(blocks.rows[visit], blocks.departure[block], blocks.noise[block])
-        moments = state.moments + blocks.task[visit] * area
-        axpy(w, moments, A, area)
+    cdef double[MAX_WIDTH] mean, b
+    cdef Lanes prior_mean
+    cdef double w, total = blocks.prior_precision[block], scale = 1 / sqrt(blocks.variety[block])
+    cdef double departure = blocks.departure[block], noise = blocks.noise[block]
+    for visit in range(start, end):
+        state.weights[visit - start] = weight_of(blocks.rows[visit], departure, noise)
+    clear(A, area)
+    clear(L, n_slots * width)
+    for j in range(n_slots):
+        state.levels[j] = 0
+    state.levels[0] = total * blocks.prior_mean[block]
+    for visit in range(start, end):
+        w, x = state.weights[visit - start], state.moments + blocks.task[visit] * area
+        total += w
+        add(w, x, A, area)
         for entry in range(blocks.entry_start[visit], blocks.entry_start[visit + 1]):
-            axpy(w * blocks.value[entry], moments, L + (blocks.slot[entry] - first) * size, size)
-    A[0] += blocks.prior_precision[block]
-    L[0] += blocks.prior_precision[block] * blocks.prior_mean[block]
-    for k in range(1, size):
-        A[k * size + k] += 1 / (state.prior[k] * blocks.variety[block])
-    invert(A, size, 0)
+            j = blocks.slot[entry] - first
+            state.levels[j] += w * blocks.value[entry]
+            add(w * blocks.value[entry], x, L + j * width, width)
+
+    # The level is eliminated first, which centres the codes on their weighted mean.
+    clear(mean, width)
+    add(1 / total, A, mean, width)
+    add_outer(-total, mean, A + width, rank, width)
+    add_diagonal(scale * scale, state.firmness, A + width, rank, width)
+    invert(A + width, rank, width)
     for j in range(n_slots):
         x = blocks.patterns + 2 * (first + j)
-        for k in range(1, size):
-            L[j * size + k] += (x[0] * mix[k] + x[1] * mix[size + k]) / (state.prior[k] * scale)
-        for k in range(size):
-            state.vector[k] = dot(A + k * size, L + j * size, size)
-        for k in range(size):
-            L[j * size + k] = state.vector[k]
+        for k in range(width // WIDTH):
+            prior_mean = at(mix, k)[0] * (x[0] * scale) + at(mix + width, k)[0] * (x[1] * scale)
+            at(b, k)[0] = at(L + j * width, k)[0] + prior_mean * at(state.firmness, k)[0]
+        add(-state.levels[j], mean, b, width)
+        multiply(A + width, b, L + j * width, rank, width)
+        state.levels[j] = state.levels[j] / total - inner(mean, L + j * width, width)
+    multiply(A + width, mean, b, rank, width)
+    state.level_variance = 1 / total + inner(mean, b, width)
+    clear(A, width)
+    add(-1, b, A, width)
 
 
-cdef wide_void _inform_codes(
-    const Blocks* blocks, Py_ssize_t block, const Pass* state, double* precision, double* misfit
+cdef inline void _inform_codes(
+    const Blocks* blocks, Py_ssize_t block, Pass* state, Py_ssize_t width, double* precision
 ) noexcept nogil:
-    """precision[task] += w E[L'L], and its first row -= w y'L."""
-    cdef Py_ssize_t size = state.size, area = size * size, first = blocks.slot_start[block]
-    cdef Py_ssize_t visit, entry, j
-    cdef double dof = blocks.dof[block], w, scaled, outside, residual, kept
-    cdef const double* z
-    cdef const double* row
-    cdef double* own
-    memset(state.gram, 0, area * sizeof(double))
+    """precision[task] += w E[gram], and its first row -= w y'L."""
+    cdef Py_ssize_t area = (1 + state.rank) * width, first = blocks.slot_start[block]
+    cdef Py_ssize_t start = blocks.visit_start[block], visit, entry, j
+    cdef double w, dof = blocks.dof[block]
+    cdef double* row
+    clear(state.gram, area)
     for j in range(blocks.slot_start[block + 1] - first):
-        add_outer(blocks.metric[first + j], state.loadings + j * size, state.gram, size)
-    for j in range(area):
-        state.expected[j] = state.gram[j] + dof * state.covariance[j]
-    for visit in range(blocks.visit_start[block], blocks.visit_start[block + 1]):
-        w = weight_of(blocks.rows[visit], blocks.departure[block], blocks.noise[block])
-        z, own = state.moments + blocks.task[visit] * area, precision + blocks.task[visit] * area
-        axpy(w, state.expected, own, area)
-        outside = 0  # y'y - 2 y'L z
+        row, w = state.loadings + j * width, blocks.metric[first + j]
+        add(w * state.levels[j], row, state.gram, width)
+        add_outer(w, row, state.gram + width, state.rank, width)
+    for j in range(area // WIDTH):
+        at(state.expected, j)[0] = at(state.gram, j)[0] + at(state.covariance, j)[0] * dof
+    for visit in range(start, blocks.visit_start[block + 1]):
+        w, row = state.weights[visit - start], precision + blocks.task[visit] * area
+        add(w, state.expected, row, area)
         for entry in range(blocks.entry_start[visit], blocks.entry_start[visit + 1]):
-            scaled = blocks.metric[blocks.slot[entry]] * blocks.value[entry]
-            row = state.loadings + (blocks.slot[entry] - first) * size
-            axpy(-w * scaled, row, own, size)
-            if misfit != NULL:
-                outside += scaled * (blocks.value[entry] - 2 * dot(row, z, size))
-        if misfit != NULL:
-            residual = quadratic(state.gram, z, size)
-            kept = max(1 - w * (dot(state.expected, z, area) - residual) / dof, 0.02)
-            misfit[0] += w * w * max(residual + outside, 0.0)
-            misfit[1] += w * w * kept
-            misfit[2] += w * w * kept / blocks.rows[visit]
+            j = blocks.slot[entry]
+            add(-w * blocks.metric[j] * blocks.value[entry], state.loadings + (j - first) * width, row, width)
 
 
-cdef wide_void _inform_prior(
-    const Blocks* blocks, Py_ssize_t block, const Pass* state, double* sums, double* evidence
+cdef inline void _measure(
+    const Blocks* blocks, Py_ssize_t block, Pass* state, Py_ssize_t width, double* misfit
 ) noexcept nogil:
-    """Adds to two sums for each entry of the prior, whose ratio is about the best value or step."""
-    cdef Py_ssize_t size = state.size, first = blocks.slot_start[block], j, k, f
-    cdef Py_ssize_t row = 1 + 2 * blocks.action[block]
-    cdef const double* mix = state.prior + row * size
+    cdef Py_ssize_t area = (1 + state.rank) * width, first = blocks.slot_start[block]
+    cdef Py_ssize_t start = blocks.visit_start[block], visit, entry, j
+    cdef double[MAX_WIDTH] slope
+    cdef double w, y, square, doubt, kept, level_square = 0, per_dof = 1 / blocks.dof[block]
+    cdef const double* z
+    for j in range(blocks.slot_start[block + 1] - first):
+        level_square += blocks.metric[first + j] * state.levels[j] * state.levels[j]
+    for visit in range(start, blocks.visit_start[block + 1]):
+        w, z = state.weights[visit - start], state.moments + blocks.task[visit] * area
+        multiply(state.gram + width, z, slope, state.rank, width)
+        add(2, state.gram, slope, width)  # the prediction's square is level_square + slope'z
+        doubt = inner(state.expected, z, area) + inner(state.expected, z, width)
+        doubt = state.level_variance + (doubt - inner(slope, z, width)) * per_dof
+        square = level_square
+        for entry in range(blocks.entry_start[visit], blocks.entry_start[visit + 1]):
+            j, y = blocks.slot[entry], blocks.value[entry]
+            square += blocks.metric[j] * y * (y - 2 * state.levels[j - first])
+            add(-2 * blocks.metric[j] * y, state.loadings + (j - first) * width, slope, width)
+        kept = w * w * max(1 - w * doubt, 0.02)
+        misfit[0] += w * w * max(square + inner(slope, z, width), 0.0)
+        misfit[1] += kept
+        misfit[2] += kept / blocks.rows[visit]
+
+
+cdef inline void _inform_prior(
+    const Blocks* blocks, Py_ssize_t block, Pass* state, Py_ssize_t width, double* sums,
+    double* evidence,
+) noexcept nogil:
+    """Adds to two rows of sums for each row of the prior, whose ratio is about its value or step."""
+    cdef Py_ssize_t first = blocks.slot_start[block], row = 1 + 2 * blocks.action[block], j, k, f
+    cdef const double* mix = state.prior + row * width
     cdef const double* x
-    cdef double* learned = state.vector  # the share of the prior variance that the rows remove
-    cdef double* gradient
-    cdef double scale = 1 / sqrt(blocks.variety[block]), metric, mean, gap, variance
-    for k in range(1, size):
-        variance = state.covariance[k * size + k]
-        learned[k] = 1 - variance * scale * scale / state.prior[k]
-        sums[size + k] += blocks.dof[block] * learned[k]
+    cdef double[MAX_WIDTH] learned  # the share of the prior variance that the rows remove
+    cdef double[MAX_WIDTH] gap
+    cdef Lanes mean
+    cdef double scale = 1 / sqrt(blocks.variety[block]), metric, variance, left
+    clear(learned, width)
+    for k in range(state.rank):
+        variance = state.covariance[(1 + k) * width + k]
+        left = variance * scale * scale * state.firmness[k]
+        learned[k] = 1 - left
         if evidence != NULL:  # the Savage-Dickey ratio, here and below
-            evidence[k] += state.gram[k * size + k] / variance / 2
-            evidence[k] += blocks.dof[block] * log(variance * scale * scale / state.prior[k]) / 2
+            evidence[k] += state.gram[(1 + k) * width + k] / variance / 2
+            evidence[k] += blocks.dof[block] * log(left) / 2
+    add(blocks.dof[block], learned, sums + width, width)
     for j in range(blocks.slot_start[block + 1] - first):
         x, metric = blocks.patterns + 2 * (first + j), blocks.metric[first + j]
-        for k in range(1, size):
-            mean = x[0] * mix[k] + x[1] * mix[size + k]
-            gap = state.loadings[j * size + k] * scale - mean
-            sums[k] += metric * gap * gap
-            for f in range(2):
-                gradient = sums + 2 * (row + f) * size + k
-                gradient[0] += metric * x[f] * gap
-                gradient[size] += metric * x[f] * x[f] * learned[k]
+        for k in range(width // WIDTH):
+            mean = at(mix, k)[0] * x[0] + at(mix + width, k)[0] * x[1]
+            at(gap, k)[0] = at(state.loadings + j * width, k)[0] * scale - mean
+            at(sums, k)[0] += at(gap, k)[0] * at(gap, k)[0] * metric
             if evidence != NULL:
-                evidence[k] -= metric * mean * mean / state.prior[k] / 2
+                at(evidence, k)[0] -= mean * mean * at(state.firmness, k)[0] * (metric / 2)
+        for f in range(2):
+            add(metric * x[f], gap, sums + 2 * (row + f) * width, width)
+            add(metric * x[f] * x[f], learned, sums + (2 * (row + f) + 1) * width, width)
 
 
 cdef void _update_prior(
-    double[:, ::1] prior, double[:, :, ::1] sums, double[::1] evidence
+    double* prior, Py_ssize_t n_rows, const Pass* state, double* sums, double* evidence
 ) noexcept nogil:
     """A damped Newton step for the patterns' weights, and MacKay's rule for the relevance."""
-    cdef Py_ssize_t k, f, row
-    cdef double pull, firmness, total_pull, total_firmness, common, own
-    for k in range(1, prior.shape[1]):
+    cdef Py_ssize_t width = state.width, k, f, row
+    cdef double total_pull, total_firmness, common, own
+    cdef double* pull
+    cdef double* firmness
+    for k in range(state.rank):
         for f in range(2):
             total_pull, total_firmness = 0, 1 / COMMON_MIX
-            for row in range(1 + f, prior.shape[0], 2):
-                sums[row, 1, k] = firmness = DAMPING * max(sums[row, 1, k], 0.0) / prior[0, k]
-                sums[row, 0, k] = pull = sums[row, 0, k] / prior[0, k] + firmness * prior[row, k]
-                total_pull += pull / (1 + OWN_MIX * firmness)
-                total_firmness += firmness / (1 + OWN_MIX * firmness)
+            for row in range(1 + f, n_rows, 2):
+                pull, firmness = sums + 2 * row * width + k, sums + (2 * row + 1) * width + k
+                firmness[0] = DAMPING * max(firmness[0], 0.0) * state.firmness[k]
+                pull[0] = pull[0] * state.firmness[k] + firmness[0] * prior[row * width + k]
+                total_pull += pull[0] / (1 + OWN_MIX * firmness[0])
+                total_firmness += firmness[0] / (1 + OWN_MIX * firmness[0])
             common = total_pull / total_firmness
             evidence[k] -= (common * common / COMMON_MIX + log(COMMON_MIX * total_firmness)) / 2
-            for row in range(1 + f, prior.shape[0], 2):
-                pull, firmness = sums[row, 0, k], sums[row, 1, k]
-                own = (pull - firmness * common) / (1 / OWN_MIX + firmness)
-                prior[row, k] = common + own
-                evidence[k] -= (own * own / OWN_MIX + log(1 + OWN_MIX * firmness)) / 2
-        prior[0, k] = min(max(sums[0, 0, k] / (sums[0, 1, k] + 1e-9), 1e-4), 10.0)
+            for row in range(1 + f, n_rows, 2):
+                pull, firmness = sums + 2 * row * width + k, sums + (2 * row + 1) * width + k
+                own = (pull[0] - firmness[0] * common) / (1 / OWN_MIX + firmness[0])
+                prior[row * width + k] = common + own
+                evidence[k] -= (own * own / OWN_MIX + log(1 + OWN_MIX * firmness[0])) / 2
+        prior[k] = min(max(sums[k] / (sums[width + k] + 1e-9), 1e-4), 10.0)
 
 
-cdef void solve_code(double* precision, Py_ssize_t size) noexcept nogil:
-    """Adds the N(0, I) prior, and leaves E[z] in the first row and Cov(code) in the lower block."""
-    cdef Py_ssize_t k
-    for k in range(1, size):
-        precision[k * size] = -precision[k]
-        precision[k * size + k] += 1
-    invert(precision, size, 1)
-    precision[0] = 1
-    for k in range(1, size):
-        precision[k], precision[k * size] = precision[k * size], 0
-
-
-def update_codes(double[:, :, ::1] precision, double[:, :, ::1] priors, double[::1] evidence):
+def update_codes(precision, double[:, :, ::1] priors, double[::1] evidence):
     """Turns `precision` into moments, in place, of codes with mean 0 and variance 1 over tasks.
 
     Rescales `priors` to match, and takes the codes' divergence from N(0, I) off `evidence`.
     """
-    cdef Py_ssize_t n_tasks = precision.shape[0], size = precision.shape[1], t, i, k, work = 0
-    cdef double[:, ::1] sums = np.zeros((3, size))
-    cdef double[::1] mean = sums[0], variance = sums[1], shrink = sums[2]
-    cdef double spread
+    cdef Py_ssize_t n_tasks = len(precision), rank = precision.shape[1] - 1
+    cdef Py_ssize_t width = precision.shape[2], area = (1 + rank) * width, t, i, k, work = 0
+    cdef double[MAX_WIDTH] mean, variance, shrink, product
+    cdef double* moments = floats(precision)
+    cdef double* own
+    for k in range(width):
+        mean[k], variance[k], shrink[k], product[k] = 0, 0, 0, 1
     with nogil:
         for t in range(n_tasks):
-            solve_code(&precision[t, 0, 0], size)
-            for k in range(1, size):
-                spread = precision[t, k, k]
-                mean[k] += precision[t, 0, k] / n_tasks
-                variance[k] += (precision[t, 0, k] * precision[t, 0, k] + spread) / n_tasks
-                evidence[k] += log(spread) / 2
-            listen(&work, size * size * size + 100)
-        for k in range(1, size):
-            variance[k] = max(variance[k] - mean[k] * mean[k], 1e-12)
-            evidence[k] -= n_tasks * log(variance[k]) / 2
+            own = moments + t * area
+            _solve_task(own, rank, width)
+            for k in range(rank):
+                mean[k] += own[k]
+                variance[k] += own[k] * own[k] + own[(1 + k) * width + k]
+                product[k] *= own[(1 + k) * width + k]
+                if product[k] < 1e-200:
+                    evidence[k], product[k] = evidence[k] + log(product[k]) / 2, 1
+            listen(&work, rank * area + 100)
+        for k in range(rank):
+            mean[k] /= n_tasks
+            variance[k] = max(variance[k] / n_tasks - mean[k] * mean[k], 1e-12)
+            evidence[k] += (log(product[k]) - n_tasks * log(variance[k])) / 2
             shrink[k] = 1 / sqrt(variance[k])
             for t in range(priors.shape[0]):
                 for i in range(priors.shape[1]):
                     priors[t, i, k] *= sqrt(variance[k]) if i else variance[k]
-        for t in range(n_tasks):
-            for k in range(1, size):
-                precision[t, 0, k] = precision[t, k, 0] = (precision[t, 0, k] - mean[k]) * shrink[k]
-            for i in range(1, size):
-                for k in range(1, size):
-                    precision[t, i, k] *= shrink[i] * shrink[k]
-                    precision[t, i, k] += precision[t, 0, i] * precision[t, 0, k]
+        _standardise(moments, n_tasks, rank, width, mean, shrink)
+
+
+cdef wide_void _solve_task(double* sums, Py_ssize_t rank, Py_ssize_t width) noexcept nogil:
+    if width == 8:
+        solve_code(sums, rank, 8)
+    else:
+        solve_code(sums, rank, width)
+
+
+cdef wide_void _standardise(
+    double* own, Py_ssize_t n_tasks, Py_ssize_t rank, Py_ssize_t width, const double* mean,
+    const double* shrink,
+) noexcept nogil:
+    cdef Py_ssize_t i, k
+    for _ in range(n_tasks):
+        add(-1, mean, own, width)
+        for i in range(1 + rank):
+            for k in range(width // WIDTH):
+                at(own + i * width, k)[0] *= at(shrink, k)[0] * (shrink[i - 1] if i else 1.0)
+        add_outer(1, own, own + width, rank, width)
+        own += (1 + rank) * width

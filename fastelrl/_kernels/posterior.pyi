@@ -5,8 +5,7 @@ from numpy.typing import NDArray
 class Side:
     def __init__(
         self,
-        loadings: NDArray,
-        covariance: NDArray,
+        solution: Any,
         metric: NDArray,
         dof: NDArray,
         noise: NDArray,
@@ -20,5 +19,5 @@ class Reader:
     ) -> None: ...
     def code(self, cells: NDArray) -> NDArray: ...
     def posterior(
-        self, pooled: NDArray, cells: NDArray, z: NDArray, shifts: NDArray, n_pairs: int
+        self, pooled: NDArray, cells: NDArray, code: NDArray, shifts: NDArray, n_pairs: int
     ) -> tuple[NDArray, NDArray, NDArray, NDArray, NDArray]: ...

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+cimport cython
 cimport numpy as cnp
 from libc.math cimport exp, fabs, log
 
 from fastelrl._kernels.cells cimport Cell, cells_of, end_of_pair
-from fastelrl._kernels.factors cimport solve_code
-from fastelrl._kernels.kinship cimport add_outer, listen, log_rising, quadratic, weight_of
-from fastelrl._kernels.vectors cimport axpy, dot
+from fastelrl._kernels.kinship cimport floats, listen, log_rising, weight_of
+from fastelrl._kernels.codes cimport MAX_WIDTH, add, add_outer, inner, multiply, solve_code
 
 cnp.import_array()
 
@@ -35,33 +35,52 @@ cdef struct Visit:
     double odds[2]  # the Bayes factors for its transitions and its rewards being odd
 
 
+@cython.final
 cdef class Side:
     """The transitions' or the rewards' share of a basis. Variances end with those of a new pair."""
 
-    cdef const double[:, ::1] loadings
-    cdef const double[:, :, ::1] covariance
-    cdef const double[::1] metric, dof, noise, variety, departure
+    cdef const double[::1] levels, level_variance, metric, dof, noise, variety, departure
+    cdef const double* loadings
+    cdef const double* covariance
+    cdef Py_ssize_t rank, width
+    cdef object solution
 
-    def __init__(self, loadings, covariance, metric, dof, noise, variety, departure):
-        self.loadings, self.covariance, self.metric, self.dof = loadings, covariance, metric, dof
+    def __init__(self, solution, metric, dof, noise, variety, departure):
+        self.solution = solution
+        self.levels, self.level_variance = solution.levels, solution.level_variance
+        self.loadings, self.covariance = floats(solution.loadings), floats(solution.covariance)
+        self.rank, self.width = solution.covariance.shape[1] - 1, solution.covariance.shape[2]
+        self.metric, self.dof = metric, dof
         self.noise, self.variety, self.departure = noise, variety, departure
 
-    cdef double inform(
-        self, Py_ssize_t block, Py_ssize_t first, Py_ssize_t end, double rows, double* precision
+    cdef inline double inform(
+        self, Py_ssize_t block, Py_ssize_t first, Py_ssize_t end, double rows, double* sums
     ) noexcept nogil:
-        """precision += w E[L'L] for the block's slots. Returns w."""
-        cdef Py_ssize_t size = self.loadings.shape[1], j
+        """sums += w E[gram] for the block's slots, as in factors.pyx. Returns w."""
+        cdef Py_ssize_t width = self.width, area = (1 + self.rank) * width, j
         cdef double w = weight_of(rows, self.departure[block], self.noise[block])
-        axpy(w * self.dof[block], &self.covariance[block, 0, 0], precision, size * size)
+        add(w * self.dof[block], self.covariance + block * area, sums, area)
         for j in range(first, end):
-            add_outer(w * self.metric[j], &self.loadings[j, 0], precision, size)
+            add(w * self.metric[j] * self.levels[j], self.loadings + j * width, sums, width)
+            add_outer(w * self.metric[j], self.loadings + j * width, sums + width, self.rank, width)
         return w
 
-    cdef Belief belief(self, Py_ssize_t block, const double* z) noexcept nogil:
-        cdef double doubt = quadratic(&self.covariance[block, 0, 0], z, self.loadings.shape[1])
+    cdef inline void observe(self, Py_ssize_t slot, double wy, double* sums) noexcept nogil:
+        add(-wy * self.metric[slot], self.loadings + slot * self.width, sums, self.width)
+
+    cdef inline double predict(self, Py_ssize_t slot, const double* code) noexcept nogil:
+        return self.levels[slot] + inner(self.loadings + slot * self.width, code, self.width)
+
+    cdef inline Belief belief(self, Py_ssize_t block, const double* code) noexcept nogil:
+        cdef const double* covariance = self.covariance + block * (1 + self.rank) * self.width
+        cdef double[MAX_WIDTH] slope
+        multiply(covariance + self.width, code, slope, self.rank, self.width)
+        add(2, covariance, slope, self.width)
+        cdef double doubt = self.level_variance[block] + inner(slope, code, self.width)
         return Belief(self.noise[block], self.departure[block], max(doubt, 0.0))
 
 
+@cython.final
 cdef class Reader:
     """Block b is `pair[b]`, and has the slots from `slot_start[b]` on. Rewards are standardised."""
 
@@ -69,7 +88,7 @@ cdef class Reader:
     cdef const Py_ssize_t[::1] pair, slot_start, outcome
     cdef const double[::1] count, offset, rows, pooled_level
     cdef double origin, unit, centre, centre_doubt, jump
-    cdef Py_ssize_t n_blocks, size
+    cdef Py_ssize_t n_blocks, rank, width
     cdef bint pool_is_in_units  # false if some tasks' rewards were scaled for the fit
 
     def __init__(self, panel, Side moves, Side pays, table, bint pool_is_in_units):
@@ -79,7 +98,7 @@ cdef class Reader:
         self.offset, self.pooled_level = table.offset, table.pooled_level
         self.origin, self.unit, self.jump = table.origin, table.unit, table.jump
         self.centre, self.centre_doubt = table.centre, table.centre_doubt
-        self.n_blocks, self.size = len(panel.pair), moves.loadings.shape[1]
+        self.n_blocks, self.rank, self.width = len(panel.pair), moves.rank, moves.width
 
     cdef inline Py_ssize_t find_block(self, Py_ssize_t pair, Py_ssize_t block) noexcept nogil:
         while block < self.n_blocks and self.pair[block] < pair:
@@ -87,13 +106,13 @@ cdef class Reader:
         return block
 
     def code(self, cnp.ndarray cells):
-        """A matrix with E[z] as its first row, and the code's covariance as its lower block."""
-        cdef double[:, ::1] result = np.zeros((self.size, self.size))
-        cdef double* precision = &result[0, 0]
+        """Padded rows: the code's mean, then its covariance."""
+        result = np.zeros((1 + self.rank, self.width))
+        cdef double* precision = floats(result)
         cdef const Cell* cell = cells_of(cells)
         cdef Py_ssize_t n = len(cells), start, end = 0, block = 0, i, j, last, work = 0
         cdef double rows, level, w
-        while end < n and self.size > 1:
+        while end < n and self.rank:
             start, end = end, end_of_pair(cell, end, n)
             block = self.find_block(cell[start].pair, block)
             if block == self.n_blocks or self.pair[block] != cell[start].pair:
@@ -110,22 +129,18 @@ cdef class Reader:
                     j += 1
                 if j < last and self.outcome[j] == cell[i].outcome:
                     level -= cell[i].count / rows * self.offset[j]
-                    axpy(
-                        -w * self.moves.metric[j] * cell[i].count / rows,
-                        &self.moves.loadings[j, 0], precision, self.size,
-                    )
+                    self.moves.observe(j, w * cell[i].count / rows, precision)
             if self.pays.dof[block]:
                 w = self.pays.inform(block, block, block + 1, rows, precision)
-                axpy(-w * level, &self.pays.loadings[block, 0], precision, self.size)
-            listen(&work, (last - self.slot_start[block] + 4) * self.size * self.size)
-        solve_code(precision, self.size)
-        return result.base
+                self.pays.observe(block, w * level, precision)
+            listen(&work, (last - self.slot_start[block] + 4) * self.rank * self.width)
+        solve_code(precision, self.rank, self.width)
+        return result
 
     def posterior(
-        self, cnp.ndarray pooled, cnp.ndarray cells, const double[::1] z,
-        const double[:, ::1] shifts, Py_ssize_t n_pairs,
+        self, cnp.ndarray pooled, cnp.ndarray cells, code, shifts, Py_ssize_t n_pairs
     ):
-        """The posterior of the task that has `cells`, given z.
+        """The posterior of the task that has `cells`, given its padded code.
 
         `shifts` has a row for each slot: its reward offset, what to add to its predicted chance
         and, in a block's first slot, what to add to the block's predicted reward.
@@ -134,16 +149,20 @@ cdef class Reader:
         variance of that level, and the strength of the Dirichlet about those chances.
         """
         cdef Py_ssize_t n = len(pooled), n_own = len(cells), pair, i, work = 0
-        cdef double[:, ::1] by_cell = np.zeros((2, n + 1)), by_pair = np.zeros((3, n_pairs))
-        cdef double[::1] room = np.empty(6 * n_pairs + 7 * n_own + 1)
-        cdef Belief* moves = <Belief*>&room[0]
+        result = np.zeros(n), np.zeros(n), np.empty(n_pairs), np.empty(n_pairs), np.empty(n_pairs)
+        room = np.empty(2 * n_pairs * sizeof(Belief) // 8 + n_own * sizeof(Visit) // 8)
+        cdef Belief* moves = <Belief*>floats(room)
         cdef Belief* pays = moves + n_pairs
         cdef Visit* visits = <Visit*>(pays + n_pairs)
         cdef const Cell* pool = cells_of(pooled)
         cdef const Cell* own = cells_of(cells)
-        cdef double* chance = &by_cell[0, 0]
-        cdef double* offset = &by_cell[1, 0]
-        cdef double* level = &by_pair[0, 0]
+        cdef double* chance = floats(result[0])
+        cdef double* offset = floats(result[1])
+        cdef double* level = floats(result[2])
+        cdef double* variance = floats(result[3])
+        cdef double* strength = floats(result[4])
+        cdef const double* z = floats(code)
+        cdef const double* shift = floats(shifts)
         cdef Py_ssize_t start, end = 0, own_end = 0, block = 0, n_visits = 0
         cdef double[2][3] odd
         with nogil:
@@ -154,8 +173,8 @@ cdef class Reader:
                 pair = pool[start].pair
                 block = self.find_block(pair, block)
                 level[pair] = self.predict(
-                    block, pool + start, end - start, &z[0], &shifts[0, 0], chance + start,
-                    offset + start, &moves[pair], &pays[pair],
+                    block, pool + start, end - start, z, shift, chance + start, offset + start,
+                    &moves[pair], &pays[pair],
                 )
                 if own_end < n_own and own[own_end].pair == pair:
                     visits[n_visits].start, visits[n_visits].pooled = own_end, start
@@ -165,7 +184,7 @@ cdef class Reader:
                         offset + start, level[pair], &moves[pair], &pays[pair],
                     )
                     n_visits += 1
-                listen(&work, (end - start + 2 * self.size + 100) * self.size)
+                listen(&work, (end - start + 2 * self.rank + 100) * (1 + self.width))
             for i in range(2):
                 _learn_oddness(visits, n_visits, i, odd[i])
             for i in range(n_visits):
@@ -177,9 +196,9 @@ cdef class Reader:
                 offset[i] *= self.unit
             for pair in range(n_pairs):
                 level[pair] = self.origin + self.unit * level[pair]
-                by_pair[1, pair] = (pays[pair].departure + pays[pair].doubt) * self.unit * self.unit
-                by_pair[2, pair] = moves[pair].noise / (moves[pair].departure + moves[pair].doubt)
-        return by_cell.base[0, :n], by_cell.base[1, :n], *by_pair.base
+                variance[pair] = (pays[pair].departure + pays[pair].doubt) * self.unit * self.unit
+                strength[pair] = moves[pair].noise / (moves[pair].departure + moves[pair].doubt)
+        return result
 
     cdef double predict(
         self, Py_ssize_t block, const Cell* pool, Py_ssize_t n, const double* z,
@@ -187,7 +206,7 @@ cdef class Reader:
     ) noexcept nogil:
         """What the other tasks say of one pair; returns its reward level.
 
-        The basis predicts L z. Rows that came after it was fitted count as one more task.
+        The basis predicts level + L z. Rows that came after it was fitted count as one more task.
         """
         cdef bint known = block < self.n_blocks and self.pair[block] == pool.pair
         cdef Py_ssize_t i, j, first = 0, last = 0
@@ -195,7 +214,7 @@ cdef class Reader:
         if known:
             first, last = self.slot_start[block], self.slot_start[block + 1]
             moves[0], pays[0] = self.moves.belief(block, z), self.pays.belief(block, z)
-            level = dot(&self.pays.loadings[block, 0], z, self.size) + shifts[3 * first + 2]
+            level = self.pays.predict(block, z) + shifts[3 * first + 2]
             late, late_level = -self.rows[block], -self.rows[block] * self.pooled_level[block]
         else:
             block = self.n_blocks
@@ -205,8 +224,7 @@ cdef class Reader:
         for i in range(n):
             if j < last and self.outcome[j] == pool[i].outcome:
                 share = LEAST_SHARE * self.count[j] / self.rows[block]
-                chance[i] = dot(&self.moves.loadings[j, 0], z, self.size) + shifts[3 * j + 1]
-                chance[i] = max(chance[i], share)
+                chance[i] = max(self.moves.predict(j, z) + shifts[3 * j + 1], share)
                 offset[i] = shifts[3 * j]
                 total += chance[i]
                 j += 1
@@ -221,7 +239,7 @@ cdef class Reader:
         scatter = self.moves.variety[block] + moves.noise / late
         share = 1
         if known:
-            share = 1 / (1 + scatter / self.moves.covariance[block, 0, 0])
+            share = 1 / (1 + scatter / self.moves.level_variance[block])
         moves.doubt = (1 - share) * (1 - share) * moves.doubt + share * share * scatter
         j = first
         for i in range(n):
@@ -235,7 +253,7 @@ cdef class Reader:
 
         gap, scatter = late_level / late - level, self.pays.variety[block] + pays.noise / late
         if known:
-            total = self.pays.covariance[block, 0, 0]
+            total = self.pays.level_variance[block]
         else:  # a new pair may be far from the usual ones
             total = max(pays.doubt, gap * gap - 9 * (scatter + self.jump * fabs(gap) / late))
         share = total / (total + scatter)

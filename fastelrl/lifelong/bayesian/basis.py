@@ -10,6 +10,7 @@ from fastelrl._kernels.posterior import Reader
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.factors import find_factors
 from fastelrl.lifelong.bayesian.panel import Panel, Places
+from fastelrl.lifelong.bayesian.part import Loadings, padded
 from fastelrl.lifelong.bayesian.patterns import reward_patterns, transition_patterns
 from fastelrl.lifelong.bayesian.rewards import reward_part
 from fastelrl.lifelong.bayesian.scaling import UsualRewards
@@ -28,8 +29,8 @@ class Basis:
     novelty: float
     pair: Places
     outcome: Places
-    transition_loadings: Floats
-    reward_loadings: Floats
+    transition_loadings: Loadings
+    reward_columns: Floats
 
 
 def fit_basis(tasks: list[Cells], n_states: int, n_actions: int, max_rank: int) -> Basis:
@@ -40,7 +41,7 @@ def fit_basis(tasks: list[Cells], n_states: int, n_actions: int, max_rank: int) 
     panel = Panel(n_states, n_actions, *gather(tasks, n_states * n_actions, n_states))
     rank = min(max_rank, (len(tasks) - 1) // 2)
     n_rows = 2 * (1 + rank) * (len(panel.pair) + len(tasks)) + len(panel.outcome)
-    checks.require_memory(8.0 * n_rows * (1 + rank), f"a basis with max_rank={max_rank}")
+    checks.require_memory(8.0 * n_rows * padded(rank), f"a basis with max_rank={max_rank}")
 
     transitions = transition_part(panel)
     rewards, table = reward_part(panel, len(tasks))
@@ -48,21 +49,20 @@ def fit_basis(tasks: list[Cells], n_states: int, n_actions: int, max_rank: int) 
         transitions.patterns[:] = transition_patterns(panel, table.pooled_level)
         rewards.patterns[:] = reward_patterns(panel, table.pooled_level)
     moments, priors = find_factors([transitions, rewards], len(tasks), rank)
-    moves, move_doubt = transitions.solver.solve(moments, priors[0])
-    pays, pay_doubt = rewards.solver.solve(moments, priors[1])
-    pays[:, 0] += table.pooled_level
+    moves, pays = transitions.solve(moments, priors[0]), rewards.solve(moments, priors[1])
+    pays.levels[:] += table.pooled_level
 
-    sides = transitions.side(moves, move_doubt), rewards.side(pays, pay_doubt)
     shifts = Shifts(
         table.offset[:, None] * [1.0, 0.0, 0.0],
         np.sqrt(table.offset_doubt),
-        coherent_error(transitions, priors[0], move_doubt),
-        coherent_error(rewards, priors[1], pay_doubt),
+        coherent_error(transitions, priors[0], moves),
+        coherent_error(rewards, priors[1], pays),
         panel.slot_start[:-1],
         panel.n_slots,
         panel.pooled,
     )
-    in_units = table.unit * pays
+    unscaled = all(task.scale == 1 for task in scaled)
+    reader = Reader(panel, transitions.side(moves), rewards.side(pays), table, unscaled)
+    in_units = table.unit * pays.columns()
     in_units[:, 0] += table.origin
-    reader = Reader(panel, *sides, table, all(task.scale == 1 for task in scaled))
     return Basis(reader, shifts, usual, novelty(panel), panel.pair, panel.outcome, moves, in_units)

@@ -2,33 +2,35 @@
 
 import numpy as np
 
-from fastelrl._kernels.factors import update_codes
+from fastelrl._kernels.factors import aligned_zeros, update_codes
 from fastelrl.checks import Floats
-from fastelrl.lifelong.bayesian.part import Part, flat_prior
+from fastelrl.lifelong.bayesian.panel import Places
+from fastelrl.lifelong.bayesian.part import Part, flat_prior, padded
 from fastelrl.lifelong.bayesian.variances import shrink_variances
 
 OPENING_SWEEPS = 4
 ROUNDS = 6
 SWEEPS_A_ROUND = 3
 LEAST_UNEXPLAINED = 1e-3
+LEAST_EVIDENCE = 0.5
 
 
 def find_factors(parts: list[Part], n_tasks: int, rank: int) -> tuple[Floats, Floats]:
-    """Each task's moments E[z z'] of z = [1, code], and each part's prior on its loadings.
+    """Each task's moments, as `_kernels/factors.pyx` has them, and each part's prior on its loadings.
 
     The parts share the codes, of which those that earn their place are kept. Each part's
     `departure` is set to what they leave unexplained.
     """
     priors = np.array([flat_prior(part.panel, rank) for part in parts])
     if not rank:
-        return np.ones((n_tasks, 1, 1)), priors
+        return np.empty((n_tasks, 1, 0)), priors
     for part in parts:
         part.departure *= 0.3
 
     moments = _principal(np.random.default_rng(0).standard_normal((n_tasks, rank)), priors)
     for _ in range(OPENING_SWEEPS):
         moments, _ = _sweep(parts, moments, priors)
-        moments = _principal(moments[:, 0, 1:], priors)
+        moments = _principal(moments[:, 0, :rank], priors)
 
     for rounds_left in reversed(range(ROUNDS)):
         for _ in range(SWEEPS_A_ROUND - 1):
@@ -37,32 +39,40 @@ def find_factors(parts: list[Part], n_tasks: int, rank: int) -> tuple[Floats, Fl
         moments, worth = _sweep(parts, moments, priors, misfits)
         for part, misfit in zip(parts, misfits, strict=True):
             _update_departure(part, misfit, by_block=rounds_left in (0, 1))
-        if rounds_left < ROUNDS - 1 and (worth[1:] < 0.5).any():
-            kept = np.append(0, 1 + np.flatnonzero(worth[1:] >= 0.5))
-            moments, priors = moments.take(kept, 1).take(kept, 2), priors.take(kept, 2)
-            if len(kept) == 1:
+        kept = np.flatnonzero(worth >= LEAST_EVIDENCE)
+        if rounds_left < ROUNDS - 1 and len(kept) < moments.shape[1] - 1:
+            moments = _columns(moments[:, np.append(0, 1 + kept)], kept)
+            priors = _columns(priors, kept)
+            if not len(kept):
                 for part in parts:
                     part.departure[:] = part.variety
                 break
     return moments, priors
 
 
+def _columns(array: Floats, kept: Places) -> Floats:
+    result = aligned_zeros((*array.shape[:2], padded(len(kept))))
+    result[:, :, : len(kept)] = array[:, :, kept]
+    return result
+
+
 def _principal(codes: Floats, priors: Floats) -> Floats:
     """The moments of the codes' principal components, taken as exact. `priors` turn with them."""
     n_tasks, rank = codes.shape
     components, _, turn = np.linalg.svd(codes, full_matrices=False)
-    priors[:, 0] = 1 / rank
-    priors[:, 1:, 1:] = priors[:, 1:, 1:] @ turn.T
-    z = np.ones((n_tasks, 1 + rank))
-    z[:, 1:] = components * np.sqrt(n_tasks)
-    return z[:, :, None] * z[:, None]
+    priors[:, 0, :rank] = 1 / rank
+    priors[:, 1:, :rank] = priors[:, 1:, :rank] @ turn.T
+    z = np.zeros((n_tasks, 1 + padded(rank)))
+    z[:, 0], z[:, 1 : 1 + rank] = 1, components * np.sqrt(n_tasks)
+    moments = aligned_zeros((n_tasks, 1 + rank, padded(rank)))
+    return np.multiply(z[:, : 1 + rank, None], z[:, None, 1:], out=moments)
 
 
 def _sweep(
     parts: list[Part], moments: Floats, priors: Floats, misfits: list[Floats] | None = None
 ) -> tuple[Floats, Floats]:
     """New moments, and with `misfits` each factor's evidence less the cost of its codes."""
-    precision, evidence = np.zeros(moments.shape), np.zeros(moments.shape[1])
+    precision, evidence = aligned_zeros(moments.shape), np.zeros(moments.shape[2])
     for place, part in enumerate(parts):
         misfit = None if misfits is None else misfits[place]
         part.solver.sweep(moments, priors[place], precision, evidence, misfit)

@@ -139,7 +139,7 @@ class BayesianMBELRL(_Hierarchical):
             columns = np.zeros(shape)
             if basis is not None:
                 columns[basis.pair.repeat(basis.shifts.n_slots), basis.outcome] = (
-                    basis.transition_loadings
+                    basis.transition_loadings.columns()
                 )
             return columns.reshape(-1, shape[2])
 
@@ -152,13 +152,13 @@ class BayesianMBELRL(_Hierarchical):
         with self._lock:
             basis, columns = self._settled.basis, np.zeros((self._ledger.n_pairs, 1 + self.rank))
             if basis is not None:
-                columns[basis.pair] = basis.reward_loadings
+                columns[basis.pair] = basis.reward_columns
             return columns
 
     def codes(self, task: Task | None) -> Codes:
         """The task's weights on the columns of either basis: 1, then its code's posterior mean."""
         with self._lock:
-            z = self._posterior(self._known(task), self._settled).z
+            z = np.append(1.0, self._posterior(self._known(task), self._settled).code)
             return Codes(z, z.copy())
 
     def sample_model(self, task: Task | None, rng: Seed = None) -> MDP:

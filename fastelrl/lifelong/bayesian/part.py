@@ -1,6 +1,7 @@
 """The transitions or the rewards of all tasks, in the one form that the factor model takes."""
 
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,6 +10,22 @@ from fastelrl._kernels.posterior import Side
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.panel import Panel, Places
 from fastelrl.lifelong.bayesian.variances import median
+
+
+class Loadings(NamedTuple):
+    """Each slot's level and loadings, and each block's covariance of them, in padded rows.
+
+    The covariance has a row between the level and the loadings, then those among the loadings.
+    """
+
+    levels: Floats
+    loadings: Floats
+    level_variance: Floats
+    covariance: Floats
+
+    def columns(self) -> Floats:
+        """(slots, 1 + rank)"""
+        return np.column_stack([self.levels, self.loadings[:, : self.covariance.shape[1] - 1]])
 
 
 @dataclass(eq=False)
@@ -61,18 +78,26 @@ class Part:
         noise = self.noise * np.where(self.dof > 0, kept_per_row * self.dof / total, 1)
         return squares / total, noise, kept * self.dof * (self.departure + noise) ** 2
 
-    def side(self, loadings: Floats, covariance: Floats) -> Side:
+    def solve(self, moments: Floats, prior: Floats) -> Loadings:
+        return Loadings(*self.solver.solve(moments, prior))
+
+    def side(self, solution: Loadings) -> Side:
         variances = self.noise, self.variety, self.departure
         with_usual = (np.append(variance, median(variance)) for variance in variances)
-        return Side(loadings, covariance, self.metric, self.dof, *with_usual)
+        return Side(solution, self.metric, self.dof, *with_usual)
+
+
+def padded(rank: int) -> int:
+    """The width at which the kernels keep a code; see `_kernels/codes.pxd`."""
+    return -(-rank // 4) * 4
 
 
 def flat_prior(panel: Panel, rank: int) -> Floats:
-    """A part's prior on loadings, with a column for each entry of z, before any is learned.
+    """A part's prior on loadings, with a padded column for each factor, before any is learned.
 
     In units of the block's variety, the first row is each column's variance, its *relevance*. Then
     come two rows for each action, which weigh the patterns to give its mean.
     """
-    prior = np.zeros((1 + 2 * panel.n_actions, 1 + rank))
-    prior[0] = 1 / max(rank, 1)
+    prior = np.zeros((1 + 2 * panel.n_actions, padded(rank)))
+    prior[0, :rank] = 1 / max(rank, 1)
     return prior

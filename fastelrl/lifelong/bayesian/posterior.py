@@ -21,25 +21,25 @@ LEAST_STRENGTH = 0.05
 
 
 class Posterior:
-    """Valid while the ledger stays as it is. `basis` is None if there are no rows at all.
-
-    Attributes:
-        z: The mean of [1, code].
-    """
+    """Valid while the ledger stays as it is. `basis` is None if there are no rows at all."""
 
     def __init__(self, basis: Basis | None, ledger: Ledger, cells: Cells) -> None:
         self._basis, self._ledger = basis, ledger
         self._own = Scaled(cells) if basis is None else basis.usual.admit(cells)
-        solved = np.ones((1, 1)) if basis is None else basis.reader.code(self._own.cells)
-        self.z, self._covariance = solved[0], solved[1:, 1:]
-        self._pooled = ledger.pooled()
+        self._code = np.empty((1, 0)) if basis is None else basis.reader.code(self._own.cells)
+        self._rank, self._pooled = len(self._code) - 1, ledger.pooled()
+
+    @property
+    def code(self) -> Floats:
+        """Its posterior mean."""
+        return self._code[0, : self._rank]
 
     def mean(self, episodic: bool) -> Estimate:
         basis, n_pairs = self._basis, self._ledger.n_pairs
         if basis is None:
             return self._from_nothing(np.zeros(n_pairs), episodic)
         chances, offsets, levels, _, _ = basis.reader.posterior(
-            self._pooled, self._own.cells, self.z, basis.shifts.mean, n_pairs
+            self._pooled, self._own.cells, self._code[0], basis.shifts.mean, n_pairs
         )
         novelty = min(basis.novelty, MOST_NOVELTY_TO_PLAN)
         elsewhere = novelty / (novelty + self._ledger.slots.visits)
@@ -49,10 +49,10 @@ class Posterior:
         basis, n_pairs, episodic = self._basis, self._ledger.n_pairs, self._ledger.episodic
         if basis is None:
             return self._from_nothing(rng.standard_normal(n_pairs), episodic)
-        z = self.z.copy()
-        z[1:] += self._root @ rng.standard_normal(len(z) - 1)
+        code = self._code[0].copy()
+        code[: self._rank] += self._root @ rng.standard_normal(self._rank)
         chances, offsets, levels, variances, strengths = basis.reader.posterior(
-            self._pooled, self._own.cells, z, basis.shifts.draw(rng), n_pairs
+            self._pooled, self._own.cells, code, basis.shifts.draw(rng), n_pairs
         )
         strengths = np.maximum(strengths, LEAST_STRENGTH).take(self._pooled["pair"])
         weights = rng.standard_gamma(strengths * chances) + 1e-300 * chances
@@ -64,7 +64,7 @@ class Posterior:
 
     @cached_property
     def _root(self) -> Floats:
-        return np.linalg.cholesky(self._covariance)
+        return np.linalg.cholesky(self._code[1:, : self._rank])
 
     def _estimate(
         self, weights: Floats, offsets: Floats, rewards: Floats, elsewhere: Floats, episodic: bool

@@ -51,21 +51,21 @@ def reward_part(panel: Panel, n_tasks: int) -> tuple[Part, RewardTable]:
     entries = np.arange(len(level) + 1), blocks[:-1].repeat(panel.n_visits), level
     credence = (1 + kurtosis / panel.rows.mean()) ** (-1 / 3)
     part = Part(panel, blocks, *entries, np.ones(n_blocks), shared, noise, 0.3 * noise, credence)
-    no_codes, prior = np.ones((n_tasks, 1, 1)), flat_prior(panel, 0)
+    no_codes, prior = np.empty((n_tasks, 1, 0)), flat_prior(panel, 0)
     for _ in range(2):
         misfit = np.zeros((n_blocks, 3))
-        part.solver.sweep(no_codes, prior, np.zeros_like(no_codes), np.zeros(1), misfit)
+        part.solver.sweep(no_codes, prior, no_codes, np.empty(0), misfit)
         mean_square, error, dof = part.residuals(misfit)
         part.variety[:] = part.departure[:] = shrink_variances(
             mean_square, error, dof / (1 + kurtosis), least=least, default=0.25, sceptical=True
         )
 
-    means, errors = part.solver.solve(no_codes, prior)
-    means = means.ravel() + pooled_level
+    means, _, errors, _ = part.solve(no_codes, prior)
+    means += pooled_level
     # The median, since where most pairs pay nothing a mean would pay for merely carrying on.
     centre = median(means)
     doubt = shrink_variances(
-        (means - centre) ** 2, errors.ravel(), np.ones(n_blocks), least=least, default=1
+        (means - centre) ** 2, errors, np.ones(n_blocks), least=least, default=1
     )
     part.prior_precision[:], part.prior_mean[:] = 1 / doubt, centre - pooled_level
     return part, RewardTable(

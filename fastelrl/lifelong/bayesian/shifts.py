@@ -6,7 +6,7 @@ import numpy as np
 
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.panel import Places
-from fastelrl.lifelong.bayesian.part import Part
+from fastelrl.lifelong.bayesian.part import Loadings, Part
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +42,17 @@ class Shifts:
         return shifts
 
 
-def coherent_error(part: Part, prior: Floats, covariance: Floats) -> Floats:
+def coherent_error(part: Part, prior: Floats, solution: Loadings) -> Floats:
     """The part's two patterns, each scaled to the deviation of the error that follows it.
 
     Errors that agree across pairs add up in a value, where independent ones would cancel. What the
     factors miss is taken to follow the patterns as closely as what they catch.
     """
-    along = (prior[1:, 1:] ** 2).reshape(part.panel.n_actions, 2, -1).sum(axis=2).mean(axis=0)
-    if not along.any():
+    if not prior[1:].any():
         return np.zeros(part.patterns.shape)
-    across = prior[0, 1:].sum() * part.dof.sum() / np.count_nonzero(part.dof)
-    variance = (part.departure + np.einsum("bii->b", covariance)) * np.maximum(part.dof, 1)
+    along = (prior[1:] ** 2).reshape(part.panel.n_actions, 2, -1).sum(axis=2).mean(axis=0)
+    across = prior[0].sum() * part.dof.sum() / np.count_nonzero(part.dof)
+    doubt = solution.level_variance + np.trace(solution.covariance, -1, 1, 2)
+    variance = (part.departure + doubt) * np.maximum(part.dof, 1)
     variance = variance.repeat(np.diff(part.slot_start))
     return part.patterns * np.sqrt(np.outer(variance, along / (along.sum() + across)))
