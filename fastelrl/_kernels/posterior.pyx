@@ -146,10 +146,11 @@ cdef class Reader:
         and, in a block's first slot, what to add to the block's predicted reward.
 
         Returns each pooled cell's chance and reward offset, and each pair's reward level, the
-        variance of that level, and the strength of the Dirichlet about those chances.
+        variance of that level, the strength of the Dirichlet about those chances, and the share of
+        the pool's chance of a new outcome that is left once the task's own rows are trusted.
         """
         cdef Py_ssize_t n = len(pooled), n_own = len(cells), pair, i, work = 0
-        result = np.zeros(n), np.zeros(n), np.empty(n_pairs), np.empty(n_pairs), np.empty(n_pairs)
+        result = np.zeros(n), np.zeros(n), *[np.empty(n_pairs) for _ in range(4)]
         room = np.empty(2 * n_pairs * sizeof(Belief) // 8 + n_own * sizeof(Visit) // 8)
         cdef Belief* moves = <Belief*>floats(room)
         cdef Belief* pays = moves + n_pairs
@@ -161,6 +162,7 @@ cdef class Reader:
         cdef double* level = floats(result[2])
         cdef double* variance = floats(result[3])
         cdef double* strength = floats(result[4])
+        cdef double* exposure = floats(result[5])
         cdef const double* z = floats(code)
         cdef const double* shift = floats(shifts)
         cdef Py_ssize_t start, end = 0, own_end = 0, block = 0, n_visits = 0
@@ -168,6 +170,7 @@ cdef class Reader:
         with nogil:
             for pair in range(n_pairs):
                 level[pair], pays[pair], moves[pair] = self.centre, Belief(1, 1, 0), Belief(1, 1, 0)
+                exposure[pair] = 1
             while end < n:
                 start, end = end, end_of_pair(pool, end, n)
                 pair = pool[start].pair
@@ -189,7 +192,7 @@ cdef class Reader:
                 _learn_oddness(visits, n_visits, i, odd[i])
             for i in range(n_visits):
                 pair = own[visits[i].start].pair
-                _adapt_chances(&visits[i], own, pool, n, chance, &moves[pair], odd[0])
+                exposure[pair] = _adapt_chances(&visits[i], own, pool, n, chance, &moves[pair], odd[0])
                 level[pair] += _adapt_level(&visits[i], &pays[pair], odd[1])
                 listen(&work, 200)
             for i in range(n):
@@ -319,18 +322,21 @@ cdef inline double _trust(Belief* belief, double rows, double vague, double odd)
     return trust
 
 
-cdef void _adapt_chances(
+cdef double _adapt_chances(
     const Visit* visit, const Cell* own, const Cell* pool, Py_ssize_t n, double* chance,
     Belief* belief, const double* oddness,
 ) noexcept nogil:
     cdef double odd = _chance_odd(visit.odds[0], oddness)
     cdef double trust = _trust(belief, visit.rows, belief.noise, odd)
     cdef Py_ssize_t i = visit.start, j
+    cdef double all_rows = 0
     for j in range(visit.pooled, end_of_pair(pool, visit.pooled, n)):
+        all_rows += pool[j].count
         chance[j] *= 1 - trust
         if i < visit.end and own[i].outcome == pool[j].outcome:
             chance[j] += trust * own[i].count / visit.rows
             i += 1
+    return 1 - trust * (1 - visit.rows / all_rows)
 
 
 cdef double _adapt_level(const Visit* visit, Belief* belief, const double* oddness) noexcept nogil:

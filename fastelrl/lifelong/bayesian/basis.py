@@ -9,13 +9,14 @@ from fastelrl._kernels.panel import gather
 from fastelrl._kernels.posterior import Reader
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.factors import find_factors
+from fastelrl.lifelong.bayesian.novelty import Novelty
 from fastelrl.lifelong.bayesian.panel import Panel, Places
 from fastelrl.lifelong.bayesian.part import Loadings, padded
 from fastelrl.lifelong.bayesian.patterns import reward_patterns, transition_patterns
 from fastelrl.lifelong.bayesian.rewards import reward_part
 from fastelrl.lifelong.bayesian.scaling import UsualRewards
 from fastelrl.lifelong.bayesian.shifts import Shifts, coherent_error
-from fastelrl.lifelong.bayesian.transitions import novelty, transition_part
+from fastelrl.lifelong.bayesian.transitions import transition_part
 from fastelrl.mdp.counts import Cells
 
 
@@ -26,7 +27,7 @@ class Basis:
     reader: Reader
     shifts: Shifts
     usual: UsualRewards
-    novelty: float
+    novelty: Novelty
     pair: Places
     outcome: Places
     transition_loadings: Loadings
@@ -65,4 +66,4 @@ def fit_basis(tasks: list[Cells], n_states: int, n_actions: int, max_rank: int) 
     reader = Reader(panel, transitions.side(moves), rewards.side(pays), table, unscaled)
     in_units = table.unit * pays.columns()
     in_units[:, 0] += table.origin
-    return Basis(reader, shifts, usual, novelty(panel), panel.pair, panel.outcome, moves, in_units)
+    return Basis(reader, shifts, usual, Novelty.of(panel), panel.pair, panel.outcome, moves, in_units)

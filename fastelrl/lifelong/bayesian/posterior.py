@@ -12,9 +12,6 @@ from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.ledger import Ledger
 from fastelrl.mdp.counts import Cells
 
-# The chance of an outcome that no task has reached is shared by all states, though such outcomes
-# are mostly near by. Plans would use more than this as a way to jump; exploration needs no less.
-MOST_NOVELTY_TO_PLAN = 0.15
 LEAST_NOVELTY_TO_EXPLORE = 0.1
 # A Dirichlet this weak already gives nearly one outcome, and its gammas do not all underflow.
 LEAST_STRENGTH = 0.05
@@ -38,11 +35,10 @@ class Posterior:
         basis, n_pairs = self._basis, self._ledger.n_pairs
         if basis is None:
             return self._from_nothing(np.zeros(n_pairs), episodic)
-        chances, offsets, levels, _, _ = basis.reader.posterior(
+        chances, offsets, levels, _, _, exposure = basis.reader.posterior(
             self._pooled, self._own.cells, self._code[0], basis.shifts.mean, n_pairs
         )
-        novelty = min(basis.novelty, MOST_NOVELTY_TO_PLAN)
-        elsewhere = novelty / (novelty + self._ledger.slots.visits)
+        elsewhere = exposure * basis.novelty.far / (basis.novelty.far + self._ledger.slots.visits)
         return self._estimate(chances, offsets, levels, elsewhere, episodic)
 
     def draw(self, rng: np.random.Generator, exploring: bool) -> Estimate:
@@ -51,15 +47,15 @@ class Posterior:
             return self._from_nothing(rng.standard_normal(n_pairs), episodic)
         code = self._code[0].copy()
         code[: self._rank] += self._root @ rng.standard_normal(self._rank)
-        chances, offsets, levels, variances, strengths = basis.reader.posterior(
+        chances, offsets, levels, variances, strengths, exposure = basis.reader.posterior(
             self._pooled, self._own.cells, code, basis.shifts.draw(rng), n_pairs
         )
         strengths = np.maximum(strengths, LEAST_STRENGTH).take(self._pooled["pair"])
         weights = rng.standard_gamma(strengths * chances) + 1e-300 * chances
         levels += np.sqrt(variances) * rng.standard_normal(n_pairs)
-        novelty = max(basis.novelty, LEAST_NOVELTY_TO_EXPLORE * exploring)
+        novelty = max(basis.novelty.anywhere, LEAST_NOVELTY_TO_EXPLORE * exploring)
         visits = self._ledger.slots.visits
-        elsewhere = np.where(visits > 0, rng.beta(novelty, np.maximum(visits, 1)), 1)
+        elsewhere = np.where(visits > 0, exposure * rng.beta(novelty, np.maximum(visits, 1)), 1)
         return self._estimate(weights, offsets, levels, elsewhere, episodic)
 
     @cached_property

@@ -1,4 +1,4 @@
-"""How much tasks differ in their transitions, and how often an outcome is new."""
+"""How much tasks differ in their transitions."""
 
 from functools import partial
 
@@ -27,15 +27,3 @@ def transition_part(panel: Panel) -> Part:
     variety = posterior_means(evidence, informative, _VARIETIES, sceptical=True)
     entries = panel.cell_start, panel.slot, panel.frequency
     return Part(panel, panel.slot_start, *entries, metric, dof, 1 - variety, variety)
-
-
-def novelty(panel: Panel) -> float:
-    """The theta at which a pair's next row, after n, has a new outcome with chance theta/(theta+n).
-
-    It makes the expected number of outcomes, in a Chinese restaurant process, the number seen.
-    """
-    extra, theta = len(panel.outcome) - len(panel.pair), 1.0
-    for _ in range(5):
-        expected = np.log((theta + panel.block_rows - 0.5) / (theta + 0.5)).sum()
-        theta = (extra + 0.5) / (expected + 0.5)
-    return theta

@@ -53,10 +53,22 @@ class Basis:
         moments = find_moments(self.sides, len(count), rank)
         for side in self.sides:
             side.solve(moments)
-        self.novelty = 1
-        for _ in range(5):
-            expected = np.log((self.novelty + self.rows - 0.5) / (self.novelty + 0.5)).sum()
-            self.novelty = (len(self.block) - len(self.pair) + 0.5) / (expected + 0.5)
+        self.novelty = self.far_novelty(n_actions)
+
+    def far_novelty(self, n_actions):
+        reached = self.pooled > 0
+        width, strengths = reached.any(axis=0).sum(), np.geomspace(1e-6, 1e6, 25)[:, None]
+        draws = strengths * np.log((strengths + self.rows - 0.5) / (strengths + 0.5))
+        expected = ((width - 1) * (1 - np.exp(-draws / width))).sum(axis=1) + strengths[:, 0] / 2
+        seen = (self.n_slots - 1).sum() + 0.5
+        strength = np.exp(np.interp(np.log(seen), np.log(expected), np.log(strengths[:, 0])))
+        state = self.pair // n_actions
+        n_reaching = (state[:, None] == state) @ reached.astype(float)
+        alone, n_slots = n_reaching == 1, self.n_slots[:, None]
+        unreached = width - (n_reaching > 0).sum(axis=1, keepdims=True) + alone
+        rare = (self.pooled == 1) & (n_slots > 1)
+        far = (alone[rare].sum() + 1) / ((unreached / (width - n_slots + 1))[rare].sum() + 1)
+        return max(strength * min(far, 1) ** 2, min(strength, 0.15))
 
     def by_block(self, of_slots):
         return np.add.reduceat(of_slots, self.first, -1)
@@ -183,7 +195,7 @@ class Basis:
         )
 
     def model(self, count, total, all_count, all_total):
-        """Chances (pair, outcome) and rewards, from a task's and all tasks' counts and totals."""
+        """Chances (pair, outcome), the chance of a new one, and rewards, from counts and totals."""
         z, n_pairs = self.code(count, total), len(count)
         moves = self.belief(self.moves, z, n_pairs, 0)
         pays = self.belief(self.pays, z, n_pairs, self.centre_doubt)
@@ -219,12 +231,14 @@ class Basis:
         odds = odds.sum(axis=1) + log_rising(strength, n) - log_rising(1, n)
         trust = own_weight(moves.departure[own], moves.noise[own] / n, moves.noise[own], odds)
         chance[own] += trust[:, None] * (mine / n[:, None] - chance[own])
+        elsewhere = self.novelty / (self.novelty + all_count.sum(axis=1, keepdims=True))
+        elsewhere[own, 0] *= 1 - trust * (1 - n / all_count.sum(axis=1)[own])
         gap = levels(count, total)[own] / n - level[own]
         usual = (pays.departure + pays.doubt)[own] + (pays.noise[own] + self.jump * abs(gap)) / n
         vague = np.maximum(gap**2, 1)
         odds = (np.log(usual / (usual + vague)) + gap**2 * (1 / usual - 1 / (usual + vague))) / 2
         level[own] += own_weight(pays.departure[own], pays.noise[own] / n, vague, odds) * gap
-        return chance, self.origin + self.unit * (level + (chance * offset).sum(axis=1))
+        return chance, elsewhere, self.origin + self.unit * (level + (chance * offset).sum(axis=1))
 
 
 def own_weight(departure, error, vague, log_odds):
@@ -269,10 +283,8 @@ class Learner:
             scatter = np.maximum(squares - total * mean, 0)
             self.basis = Basis(count, mean, scatter, self.n_actions, self.max_rank)
         own = self.tasks.get(task, 0 * self.pooled)
-        chance, rewards = self.basis.model(*own[:2], *self.pooled[:2])
+        chance, elsewhere, rewards = self.basis.model(*own[:2], *self.pooled[:2])
         n_outcomes = self.n_states + self.pooled[0, :, -1].any()
-        novelty = min(self.basis.novelty, 0.15)
-        elsewhere = novelty / (novelty + self.pooled[0].sum(axis=1, keepdims=True))
         elsewhere *= (self.pooled[0] > 0).sum(axis=1, keepdims=True) < n_outcomes
         chance = (1 - elsewhere) * chance[:, :-1] + elsewhere / n_outcomes
         shape = self.n_states, self.n_actions

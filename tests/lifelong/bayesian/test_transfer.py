@@ -16,6 +16,7 @@ from tests.lifelong.bayesian.worlds import (
     streamed,
     unfitted,
 )
+from tests.lifelong.logs import random_log
 
 LEARNERS = [fe.IndependentMLE, fe.PooledMLE, fe.EmpiricalBayes, fe.BayesianMBELRL]
 
@@ -101,6 +102,21 @@ def test_a_new_task_starts_from_the_mean_of_tasks_and_not_of_rows():
     transitions, rewards = fe.EmpiricalBayes(2, 1).fit(logs).model(None).to_dense()
     assert transitions[0, 0, 1] == pytest.approx(0.255, abs=0.03)
     assert rewards[0, 0] == pytest.approx(10 * transitions[0, 0, 1], abs=0.02)
+
+
+def test_outcomes_not_yet_reached_get_their_share_where_rows_are_diffuse():
+    rng = np.random.default_rng(0)
+    logs = {task: random_log(rng, 500, 100, 2) for task in range(20)}
+    score = fe.BayesianMBELRL(100, 2).fit(logs).score(0, random_log(rng, 2000, 100, 2))
+    assert score > np.log(1 / 100) - 0.1
+
+
+def test_other_tasks_many_outcomes_do_not_blur_a_task_s_sure_ones():
+    rng = np.random.default_rng(0)
+    moves, states = rng.integers(100, size=(30, 100)), np.tile(np.arange(100), 2)
+    logs = {n: fe.Transitions(states, 0 * states, 0 * states, moves[n, states]) for n in range(30)}
+    transitions, _ = fe.BayesianMBELRL(100, 1).fit(logs).model(0).to_dense()
+    assert transitions[np.arange(100), 0, moves[0]].min() > 0.95
 
 
 def test_rewards_follow_the_next_state_only_where_the_data_say_so():
