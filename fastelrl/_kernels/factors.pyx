@@ -113,8 +113,8 @@ cdef class Solver:
         room = aligned_zeros((3 * area + (2 * n_rows + 1) * width + self.most_slots * (1 + width),))
         state.covariance = floats(room)
         state.gram, state.expected = state.covariance + area, state.covariance + 2 * area
-        cdef double* own_evidence = state.expected + area
-        cdef double* sums = own_evidence + width
+        cdef double* logs = state.expected + area
+        cdef double* sums = logs + width
         state.loadings = sums + 2 * n_rows * width
         state.levels = state.loadings + self.most_slots * width
         cdef double* of_codes = floats(precision)
@@ -122,10 +122,10 @@ cdef class Solver:
         with nogil:
             for block in range(self.n_blocks):
                 if self.blocks.dof[block]:
-                    _sweep_block(&self.blocks, block, &state, of_codes, sums, of_blocks, own_evidence)
+                    _sweep_block(&self.blocks, block, &state, of_codes, sums, of_blocks, logs)
                     listen(&work, _cost(&self.blocks, block, &state))
-        _update_prior(floats(prior), n_rows, &state, sums, own_evidence)
-        add(self.credence, own_evidence, floats(evidence), width)
+        _update_prior(floats(prior), n_rows, &state, sums, logs)
+        add(self.credence, logs, floats(evidence), width)
 
     def solve(self, moments, prior):
         """Each slot's level and L, and each block's Sigma: its first entry, then the rest."""
@@ -238,7 +238,7 @@ cdef inline void _inform_codes(
     """precision[task] += w E[gram], and its first row -= w y'L."""
     cdef Py_ssize_t area = (1 + state.rank) * width, first = blocks.slot_start[block]
     cdef Py_ssize_t start = blocks.visit_start[block], visit, entry, j
-    cdef double w, dof = blocks.dof[block]
+    cdef double w, y, dof = blocks.dof[block]
     cdef double* row
     clear(state.gram, area)
     for j in range(blocks.slot_start[block + 1] - first):
@@ -252,7 +252,8 @@ cdef inline void _inform_codes(
         add(w, state.expected, row, area)
         for entry in range(blocks.entry_start[visit], blocks.entry_start[visit + 1]):
             j = blocks.slot[entry]
-            add(-w * blocks.metric[j] * blocks.value[entry], state.loadings + (j - first) * width, row, width)
+            y = blocks.metric[j] * blocks.value[entry]
+            add(-w * y, state.loadings + (j - first) * width, row, width)
 
 
 cdef inline void _measure(
@@ -286,7 +287,7 @@ cdef inline void _inform_prior(
     const Blocks* blocks, Py_ssize_t block, Pass* state, Py_ssize_t width, double* sums,
     double* evidence,
 ) noexcept nogil:
-    """Adds to two rows of sums for each row of the prior, whose ratio is about its value or step."""
+    """Adds to two rows of sums for each row of the prior, whose ratio is its value or step."""
     cdef Py_ssize_t first = blocks.slot_start[block], row = 1 + 2 * blocks.action[block], j, k, f
     cdef const double* mix = state.prior + row * width
     cdef const double* x

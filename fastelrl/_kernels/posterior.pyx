@@ -1,4 +1,4 @@
-"""One task's posterior, from a fitted basis, the pooled cells as they are now, and its own cells."""
+"""One task's posterior, from a basis, the pooled cells as they are now, and its own cells."""
 
 import numpy as np
 
@@ -192,7 +192,9 @@ cdef class Reader:
                 _learn_oddness(visits, n_visits, i, odd[i])
             for i in range(n_visits):
                 pair = own[visits[i].start].pair
-                exposure[pair] = _adapt_chances(&visits[i], own, pool, n, chance, &moves[pair], odd[0])
+                exposure[pair] = _adapt_chances(
+                    &visits[i], own, pool, n, chance, &moves[pair], odd[0]
+                )
                 level[pair] += _adapt_level(&visits[i], &pays[pair], odd[1])
                 listen(&work, 200)
             for i in range(n):
@@ -284,7 +286,8 @@ cdef class Reader:
         # Bernstein's term keeps one rare, large reward from passing for a difference.
         usual = pays.departure + pays.doubt + (pays.noise + self.jump * fabs(gap)) / rows
         vague = usual + max(gap * gap, 1.0)
-        visit.odds[1] = exp(min(log(usual / vague) + gap * gap * (1 / usual - 1 / vague), 100.0) / 2)
+        odds = (log(usual / vague) + gap * gap * (1 / usual - 1 / vague)) / 2
+        visit.odds[1] = exp(min(odds, 50.0))
 
 
 cdef void _learn_oddness(
@@ -313,7 +316,7 @@ cdef inline double _chance_odd(double odds, const double* posterior) noexcept no
 
 
 cdef inline double _trust(Belief* belief, double rows, double vague, double odd) noexcept nogil:
-    """The weight of the task's own mean against the prediction. Leaves the variances that remain."""
+    """The weight of the task's own mean against the prediction. Updates the variances."""
     cdef double error = belief.noise / rows
     cdef double trust = belief.departure / (belief.departure + error)
     trust += odd * max(vague / (vague + error) - trust, 0.0)

@@ -66,4 +66,6 @@ def fit_basis(tasks: list[Cells], n_states: int, n_actions: int, max_rank: int) 
     reader = Reader(panel, transitions.side(moves), rewards.side(pays), table, unscaled)
     in_units = table.unit * pays.columns()
     in_units[:, 0] += table.origin
-    return Basis(reader, shifts, usual, Novelty.of(panel), panel.pair, panel.outcome, moves, in_units)
+    return Basis(
+        reader, shifts, usual, Novelty.of(panel), panel.pair, panel.outcome, moves, in_units
+    )

@@ -16,7 +16,7 @@ LEAST_EVIDENCE = 0.5
 
 
 def find_factors(parts: list[Part], n_tasks: int, rank: int) -> tuple[Floats, Floats]:
-    """Each task's moments, as `_kernels/factors.pyx` has them, and each part's prior on its loadings.
+    """Each task's moments, as `_kernels/factors.pyx` has them, and each part's prior on L.
 
     The parts share the codes, of which those that earn their place are kept. Each part's
     `departure` is set to what they leave unexplained.
