@@ -45,16 +45,20 @@ class Experience:
 class Agent(Saveable):
     """Has a table of action values for each stage, or one for them all."""
 
+    _n_stages: int
+    _stage_limit: int  # Stages that callers pass are below this; a single table takes any.
+
     def __init__(self, n_states: int, n_actions: int, n_stages: int, rng: Seed) -> None:
         self._shape = check_size(n_states, n_actions)
-        self._set_stages(checks.whole_number("n_stages", n_stages))
+        vars(self).update(self._with_stages(checks.whole_number("n_stages", n_stages)))
         self._random_state = new_random_state(rng)
 
-    def _set_stages(self, n_stages: int) -> None:
+    def _with_stages(self, n_stages: int) -> dict[str, int]:
+        """The attributes that give the agent this many tables, if they fit in memory."""
         n_states, n_actions = self._shape
         what = f"{n_stages:,} tables of {n_states:,} states and {n_actions:,} actions"
         checks.require_memory(16 * n_stages * n_states * n_actions, what)
-        self._n_stages = self._stage_limit = n_stages
+        return {"_n_stages": n_stages, "_stage_limit": n_stages}
 
     @property
     def n_states(self) -> int:

@@ -123,10 +123,6 @@ class ModelBasedEQLearner(Agent):
         self.q_values  # noqa: B018
         return self
 
-    def rollout(self, task: Any, **options: Any) -> Any:
-        checks.instance_of("task", task, CompositeTask)
-        return super().rollout(task, **options)
-
     def train(self, task: CompositeTask, *, episodes: int = 500, max_steps: int = 1000) -> History:
         """Explores and plans for whole episodes. Further calls carry on as if they were one."""
         checks.instance_of("task", task, CompositeTask)
@@ -204,17 +200,16 @@ class ModelBasedEQLearner(Agent):
         best = max(task.reward, task.failure_reward)
         stakes = _Stakes(self._allowed(task._world.available), best, task.world_rewards)
         memory = self._memory.judged_by(task)
-        is_same = all(
-            map(
-                np.array_equal,
-                (*astuple(stakes), memory.verdicts),
-                (*astuple(self._stakes), self._memory.verdicts),
-            )
-        )
-        self._set_stages(task.n_stages)
-        expedition = self._expedition if is_same else None
+        # The same errand comes as a new object after loading, and must not upset the plan.
+        new = (*astuple(stakes), memory.verdicts)
+        is_same = all(map(np.array_equal, new, (*astuple(self._stakes), self._memory.verdicts)))
         vars(self).update(
-            _task=task, _stakes=stakes, _memory=memory, _q=None, _expedition=expedition
+            self._with_stages(task.n_stages),
+            _task=task,
+            _stakes=stakes,
+            _memory=memory,
+            _q=None,
+            _expedition=self._expedition if is_same else None,
         )
 
     def _explore(self, run: Run) -> None:
