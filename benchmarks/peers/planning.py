@@ -18,6 +18,7 @@ from benchmarks.peers import planning_rivals as rivals
 from benchmarks.peers.__main__ import duration
 from benchmarks.peers.harness import Comparison, Entrant, race
 from benchmarks.peers.planning_rivals import EXACT, MODIFIED
+from benchmarks.studies import planning_sepsis
 from benchmarks.suites import planning_models as models
 
 # On grids, fewer steps were always slower, and exact policy iteration takes minutes.
@@ -76,9 +77,7 @@ def toy_text(job: str, name: str, **options) -> Comparison:
 
 
 def sepsis(job: str, path: Path) -> Comparison:
-    data = dict(np.load(path))
-    terminal = np.arange(len(data["d_0"])) >= 713
-    return episodic(job, partial(fe.MDP, data["tx_mat"], data["r_mat"], 0.99, terminal=terminal))
+    return episodic(job, partial(fe.MDP, **planning_sepsis.read(path, 0.99)[0]))
 
 
 def batch(job: str, n_models: int, n_states: int, n_actions: int) -> Comparison:
@@ -105,7 +104,7 @@ def uniform_rewards(n_states: int, n_actions: int) -> tuple[np.ndarray, np.ndarr
 def jobs(data: Path | None) -> Iterator[tuple]:
     """Each job's name, and the function and arguments that race it."""
     yield "A fresh process imports and solves", start_up
-    for shape in ((3_000, 5, 2), (30_000, 5, 2), (3_000, 10, 3), (2_000, 20, 4)):
+    for shape in ((3_000, 5, 2), (3_000, 10, 3), (2_000, 20, 4)):
         yield "{:,} MDPs, S={}, A={}".format(*shape), batch, *shape
     tiny = partial(models.dense, 5, 2)
     yield "One tiny MDP, S=5, A=2", synthetic, tiny, 0.95, MODIFIED + EXACT, 10

@@ -79,15 +79,12 @@ def solve_batch(
     return Solution(values, policy, converged, bounds, n_iter, q_values.view)
 
 
-def solve_many(
-    mdps: Sequence[MDP], *, tol: Sequence[float] | float | None = None
-) -> list[Solution]:
+def solve_many(mdps: Sequence[MDP], *, tol: float | None = None) -> list[Solution]:
     """Solves models that are already built. By default, `tol` follows each one's rewards.
 
-    Small ones go straight to the kernel of `solve_batch`, which is quicker than stacking them.
+    A small one takes a single kernel call, which is quicker than stacking it for `solve_batch`.
     """
-    tols = tol if isinstance(tol, Sequence) else [tol] * len(mdps)
-    return [solve(mdp, tol=each) for mdp, each in zip(mdps, tols, strict=True)]
+    return [solve(mdp, tol=tol) for mdp in mdps]
 
 
 def _read_gammas(gamma: Any, n_models: int) -> Floats:

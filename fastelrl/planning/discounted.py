@@ -3,6 +3,8 @@
 Each improves the values in its own way between true backups, and those alone decide when to stop.
 """
 
+from functools import reduce
+
 import numpy as np
 
 from fastelrl._kernels.planning import graph, small, sweeps
@@ -14,26 +16,28 @@ from fastelrl.planning.solution import Result
 
 # Rounds without a new least residual, after which one near the rounding level is final.
 _PATIENCE = 10
+# BiCGSTAB is poor where values flow far. Beyond this many products, sweeps get equal time.
+_MANY_PRODUCTS = 60
 
 
 def solve(model: Model, method: str, start: Floats | None, tol: float, max_iter: int) -> Result:
     if method in ("auto", "policy_iteration") and model.is_small:
         return small.solve(model, start, tol, max_iter)[:4]
     # With tiny rewards any values would meet tol, and any policy would pass for optimal.
-    goal = tol * min(1.0, model.reward_range) if model.reward_range else tol
+    goal = tol * min(1.0, 10 * model.reward_range) if model.reward_range else tol
     iterate = Iterate(model, start, tol, goal)
     if method == "value_iteration" or (method == "gauss_seidel" and model.is_dense):
         iterate.repeat(max_iter)
     elif method == "gauss_seidel":
         _gauss_seidel(model, iterate, goal, max_iter)
     else:
-        _policy_iteration(model, iterate, goal, max_iter, method == "auto", start is not None)
+        _policy_iteration(model, iterate, goal, max_iter, method == "auto", start)
     values, policy = iterate.finish()
     return values, policy, iterate.bound, iterate.n_backups
 
 
 def _policy_iteration(
-    model: Model, iterate: Iterate, goal: float, max_iter: int, adaptive: bool, warm: bool
+    model: Model, iterate: Iterate, goal: float, max_iter: int, adaptive: bool, start: Floats | None
 ) -> None:
     """If adaptive, it evaluates roughly while the policy changes, and sweeps where that helps."""
     needed = _needed_residual(model, goal)
@@ -47,20 +51,23 @@ def _policy_iteration(
         nearly_there = unsettled <= 0.01 and share >= unsettled * rate**6
         if adaptive and not nearly_there:
             share = max(share, unsettled * 0.7**n_stale)
-        offset, rate, n_wasted, _ = solver.correct(
+        offset, rate, n_products, direct = solver.correct(
             iterate.policy, iterate.backed_up, iterate.values, share
         )
         crawling = iterate.n_backups > 3 and residual > least / 3
         if solver.plain_only and (rate == 1 or crawling):
             solver.plain_only = False
             if _is_local(model):
-                iterate.back_up()
                 sweeper, solver.may_fail = _Sweeper(model, needed), True
-                sweeper.restart(iterate, from_below=not warm)
-                sweeper.run(iterate, 20 * sweeper.crossing, sweeper.crossing / 2)
-        elif sweeper and (iterate.n_changed or n_wasted):
+                if start is not None and _is_mostly_settled(model, start, goal):
+                    iterate.values[:] = start
+                else:
+                    iterate.back_up()
+                    sweeper.restart(iterate, from_below=True)
+                sweeper.run(iterate, 20 * sweeper.crossing, sweeper.patience)
+        elif sweeper and (iterate.n_changed or n_products > _MANY_PRODUCTS):
             iterate.values[:] += offset
-            sweeper.run(iterate, 4 + n_wasted)
+            sweeper.run(iterate, 2 if direct else 4 + max(0, n_products - _MANY_PRODUCTS) / 3)
         iterate.back_up()
         least, n_stale = (residual, 0) if residual < least else (least, n_stale + 1)
         if n_stale > _PATIENCE and iterate.residual < 64 * iterate.noise:
@@ -83,6 +90,12 @@ def _needed_residual(model: Model, goal: float) -> float:
     return goal * (1 - model.contraction) / 2
 
 
+def _is_mostly_settled(model: Model, values: Floats, goal: float) -> bool:
+    """Whether these values need mending only here and there, as after a small update."""
+    residuals = reduce(np.maximum, model.q_values(values).T) - values
+    return bool(np.count_nonzero(np.abs(residuals) > goal) < model.n_states / 2)
+
+
 def _is_local(model: Model) -> bool:
     """Whether a dozen steps reach few states, so that news travels slowly without sweeps."""
     n_states = model.n_states
@@ -100,6 +113,9 @@ class _Sweeper:
         self._sweeps = sweeps.Sweeps(model, order)
         # Enough sweeps for news to cross the model, unless it is narrow enough for elimination.
         self.crossing = min(30 + depth / 2, 8 + 2 * model.n_states / max(depth, 1))
+        # Where most states pay alike, all value comes from a few goals, as sweeps bring it.
+        alike = np.count_nonzero(outlook == outlook[order[len(order) // 2]]) > len(order) / 2
+        self.patience = self.crossing * (4 if alike else 0.5)
 
     def restart(self, iterate: Iterate, *, from_below: bool) -> None:
         """From a lower bound, each state turns at once to the successors that have heard news."""

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from fastelrl import checks
 from fastelrl._kernels.planning.bellman import Model
+from fastelrl._kernels.planning.iterate import induct
 from fastelrl.checks import Floats
 from fastelrl.mdp import MDP
 from fastelrl.mdp.policies import action_probabilities
@@ -48,9 +49,9 @@ def evaluate(
     values = np.zeros(mdp.n_states)
     if given.shape == (horizon, mdp.n_states) and given.dtype.kind in "iu":
         for actions in given[::-1]:
-            _chain(mdp, model, actions, gamma).induct(values, 1)
+            induct(_chain(mdp, model, actions, gamma), values, 1)
     else:
-        _chain(mdp, model, given, gamma).induct(values, horizon)
+        induct(_chain(mdp, model, given, gamma), values, horizon)
     return values
 
 

@@ -26,7 +26,7 @@ _MAX_DENSE_STATES = 8_000
 class Correction(NamedTuple):
     offset: float  # where nothing ends, the constant that the corrected values still lack
     rate: float = 1.0  # by which each plain step shrank the residual, or 1 if they were slow
-    n_wasted: int = 0  # products, if BiCGSTAB failed and the values were left as they were
+    n_products: int = 0  # if it came to BiCGSTAB
     direct: bool = False
 
 
@@ -75,14 +75,13 @@ class PolicySolver:
             direct = self._solve_directly(policy, target, values, 2 * work if missed else work)
             if direct:
                 return direct
-        if missed and self.may_fail and system.residual > 0.25:
-            self._max_products += self._max_products // 5
-            return Correction(0.0, n_wasted=system.n_products)
         if missed:
             self._max_products += self._max_products // 2
             if not self.may_fail:
                 system.relax(goal, self._max_products // 3, math.inf)
-        return Correction(system.add_to(values))
+            elif system.residual >= 1:
+                return Correction(0.0, n_products=system.n_products)
+        return Correction(system.add_to(values), n_products=system.n_products)
 
     def _sure_steps(self, goal: float) -> float:
         """The most plain steps that the goal can need."""

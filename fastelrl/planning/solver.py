@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from fastelrl import checks
 from fastelrl._kernels.planning import small
+from fastelrl._kernels.planning.iterate import induct
 from fastelrl.checks import Floats
 from fastelrl.mdp import MDP
 from fastelrl.planning import discounted, episodic
@@ -98,8 +99,8 @@ def _plan_steps(mdp: MDP, tol: float | None, last: Floats | None, horizon: int) 
     model = model_of(mdp)
     following = np.zeros(mdp.n_states) if last is None else last.copy()
     policy = np.empty((horizon, mdp.n_states), np.intp)
-    bound = model.induct(following, horizon - 1, policy[1:])
+    bound = induct(model, following, horizon - 1, policy[1:])
     values = following.copy()
-    bound += model.induct(values, 1, policy[:1])
+    bound += induct(model, values, 1, policy[:1])
     converged = not tol or bound <= tol
     return Solution(values, policy, converged, bound, horizon, partial(q_values, mdp, following))

@@ -93,20 +93,12 @@ cdef class Model:
 
     def q_values(self, const double[::1] values):
         """(S, A): R + gamma P values."""
-        q = np.empty((self.rows.n_states, self.rows.n_actions))
+        cdef const Rows* m = &self.rows
+        q = np.empty((m.n_states, m.n_actions))
         cdef double* out = doubles(q)
         with nogil:
-            all_q_values(&self.rows, &values[0], out)
+            q_values(m, 0, m.n_states * m.n_actions, &values[0], spread_value(m, &values[0]), out)
         return q
-
-    def induct(self, double[::1] values, Py_ssize_t steps, Py_ssize_t[:, ::1] policy=None):
-        """Backward induction in place. Fills in any (steps, S) policy; returns the rounding."""
-        cdef double[::1] q = np.empty(self.rows.n_states * self.rows.n_actions)
-        cdef Py_ssize_t* chosen = NULL if policy is None or steps == 0 else &policy[0, 0]
-        cdef double bound
-        with nogil:
-            bound = induct(&self.rows, steps, &values[0], &q[0], chosen)
-        return bound
 
     def system(self, const Py_ssize_t[::1] policy):
         """Dense I - gamma P for the rows that the policy takes."""
@@ -176,34 +168,8 @@ cdef void q_values(
     wide_q_values(m, first, stop, v, mean, q)
 
 
-cdef inline void all_q_values(const Rows* m, const double* v, double* q) noexcept nogil:
-    wide_q_values(m, 0, m.n_states * m.n_actions, v, spread_value(m, v), q)
-
-
 cdef wide_void wide_survey(Rows* m) noexcept nogil:
     survey(m)
-
-
-cdef double induct(
-    const Rows* m, Py_ssize_t steps, double* v, double* q, Py_ssize_t* policy
-) except -1 nogil:
-    cdef Py_ssize_t step, s, best
-    cdef Extent before
-    cdef double size, bound = 0, unheard = 0
-    cdef double* choices
-    for step in range(steps - 1, -1, -1):
-        all_q_values(m, v, q)
-        before = extent(v, NULL, m.n_states)
-        for s in range(m.n_states):
-            choices = q + s * m.n_actions
-            best = argmax(choices, m.n_actions)
-            v[s] = choices[best]
-            if policy != NULL:
-                policy[step * m.n_states + s] = lowest_tied(m, s, choices, best, cancelling(before))
-        listen(&unheard, m.n_entries + 4 * m.n_states * m.n_actions)
-        size = max(magnitude(before), magnitude(extent(v, NULL, m.n_states)))
-        bound = m.gamma * bound + (m.rounding + 2 * DBL_EPSILON) * size
-    return bound
 
 
 cdef object mix_dense(const Rows* m, const double[:, ::1] weights):

@@ -3,6 +3,7 @@
 import numpy as np
 
 cimport numpy as cnp
+from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs
 from libc.string cimport memcpy
 
@@ -13,6 +14,7 @@ from fastelrl._kernels.planning.bellman cimport (
     Rows,
     actions,
     argmax,
+    cancelling,
     centre,
     dot,
     doubles,
@@ -58,7 +60,7 @@ cdef struct State:
     double* ceiling  # -inf for the policy's own rows
     double drift
     double margin  # for the rounding in that sum
-    double top  # the largest value
+    Extent values
     Rival* rivals  # in one block of states, the rows whose ceilings are too high
     Partial* partials
 
@@ -85,7 +87,7 @@ cdef class Iterate:
         self.rivals, self.partials = vector(2 * room, cnp.NPY_INTP), vector(2 * room, cnp.NPY_DOUBLE)
         self.state = State(
             doubles(self.values), doubles(self.backed_up), doubles(self.previous),
-            actions(self.policy), n, doubles(self.ceiling), 0, 0, 0,
+            actions(self.policy), n, doubles(self.ceiling), 0, 0, Extent(0, 0),
             <Rival*>actions(self.rivals), <Partial*>doubles(self.partials),
         )
         self.progress.residual = INFINITY
@@ -125,10 +127,14 @@ cdef class Iterate:
         judge(&self.model.rows, self.state.v, self.state.Tv, self.tol, self.goal, &self.progress)
         self.n_backups += 1
 
+    cdef void advance(self) noexcept nogil:
+        centre(&self.model.rows, self.state.v)
+        back_up(&self.model.rows, &self.state)
+        self.judge()
+
     def back_up(self):
         with nogil:
-            back_up(&self.model.rows, &self.state)
-            self.judge()
+            self.advance()
 
     def repeat(self, Py_ssize_t max_backups):
         """Value iteration, until it is done or rounding has stopped the residual from falling."""
@@ -138,8 +144,7 @@ cdef class Iterate:
         with nogil:
             while not self.progress.done and self.n_backups < max_backups:
                 memcpy(self.state.v, self.state.Tv, m.n_states * sizeof(double))
-                back_up(m, &self.state)
-                self.judge()
+                self.advance()
                 if self.progress.residual < best:
                     best, best_at = self.progress.residual, self.n_backups
                 elif self.n_backups > 100 + 1.1 * best_at:
@@ -149,18 +154,37 @@ cdef class Iterate:
     def finish(self):
         """The estimate of the optimal values, and a policy in which the lowest action wins ties."""
         with nogil:
-            break_ties(&self.model.rows, &self.state, self.progress.cancelling)
+            break_ties(&self.model.rows, &self.state, self.state.policy)
         return self.backed_up + self.progress.shift, self.policy
+
+
+def induct(Model model, double[::1] values, Py_ssize_t steps, Py_ssize_t[:, ::1] policy=None):
+    """Backward induction in place. Fills in any (steps, S) policy, and bounds the rounding."""
+    cdef Iterate iterate = Iterate(model, None, 0, 0)
+    cdef const Rows* m = &model.rows
+    cdef State* state = &iterate.state
+    cdef double size, bound = 0, unheard = 0
+    cdef Py_ssize_t step
+    with nogil:
+        for step in range(steps - 1, -1, -1):
+            memcpy(state.v, &values[0], m.n_states * sizeof(double))
+            back_up(m, state)
+            if policy is not None:
+                break_ties(m, state, &policy[step, 0])
+            memcpy(&values[0], state.Tv, m.n_states * sizeof(double))
+            size = max(magnitude(state.values), magnitude(extent(state.Tv, NULL, m.n_states)))
+            bound = m.gamma * bound + (m.rounding + 2 * DBL_EPSILON) * size
+            listen(&unheard, m.n_entries + 10 * m.n_states * m.n_actions)
+    return bound
 
 
 cdef inline void follow_values(const Rows* m, State* state) noexcept nogil:
     cdef Extent change = extent(state.v, state.previous, m.n_states)
-    cdef Extent values = extent(state.v, NULL, m.n_states)
     cdef double rise = change.high if m.continuing else max(change.high, 0.0)
     memcpy(state.previous, state.v, m.n_states * sizeof(double))
+    state.values = extent(state.v, NULL, m.n_states)
     state.drift += m.contraction * rise
-    state.margin += 32 * m.rounding * (fabs(state.drift) + fabs(rise) + magnitude(values))
-    state.top = values.high
+    state.margin += 32 * m.rounding * (fabs(state.drift) + fabs(rise) + magnitude(state.values))
 
 
 cdef inline void challenge(const Rows* m, State* state, Rival rival, double q) noexcept nogil:
@@ -199,7 +223,7 @@ cdef wide_void challenge_densely(const Rows* m, State* state, Py_ssize_t n_left)
             prefetch(later + CHUNK - 1)
             even += odd
             partial = Partial(partial.ahead + total_of(even), partial.unread - total_of(mass))
-            q = m.rewards[rival.row] + m.gamma * (partial.ahead + partial.unread * state.top)
+            q = m.rewards[rival.row] + m.gamma * (partial.ahead + partial.unread * state.values.high)
             state.ceiling[rival.row] = q - state.drift
             state.rivals[n_kept], state.partials[n_kept] = rival, partial
             n_kept += q + m.rounding * fabs(q) + state.margin >= state.Tv[rival.state]
@@ -274,7 +298,6 @@ cdef wide_void take_best(
 
 cdef void back_up(const Rows* m, State* state) noexcept nogil:
     """Where rows are short and rivals are many, reading every row in turn is quicker."""
-    centre(m, state.v)
     follow_values(m, state)
     cdef Py_ssize_t[BLOCK] held
     cdef double* q = <double*>state.partials
@@ -296,18 +319,19 @@ cdef void back_up(const Rows* m, State* state) noexcept nogil:
             state.n_changed += state.policy[s] != held[s - first]
 
 
-cdef wide_void break_ties(const Rows* m, State* state, double cancelled) noexcept nogil:
-    cdef double enough, highest, mean = spread_value(m, state.v), reach = state.drift + state.margin
+cdef wide_void break_ties(const Rows* m, const State* state, Py_ssize_t* policy) noexcept nogil:
+    cdef double enough, highest, mean = spread_value(m, state.v)
+    cdef double reach = state.drift + state.margin, cancelled = cancelling(state.values)
     cdef Py_ssize_t s, action, first
     for s in range(m.n_states):
-        first, highest = s * m.n_actions, -INFINITY
-        enough = tied_above(m, first + state.policy[s], state.Tv[s], cancelled)
+        first, highest, policy[s] = s * m.n_actions, -INFINITY, state.policy[s]
+        enough = tied_above(m, first + policy[s], state.Tv[s], cancelled)
         for action in range(m.n_actions):
             highest = max(highest, state.ceiling[first + action])
-        for action in range(state.policy[s] if highest >= enough - reach else 0):
+        for action in range(policy[s] if highest >= enough - reach else 0):
             if (
                 state.ceiling[first + action] >= enough - reach
                 and q_value(m, first + action, state.v, mean) >= enough
             ):
-                state.policy[s] = action
+                policy[s] = action
                 break

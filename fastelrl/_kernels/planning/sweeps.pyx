@@ -145,7 +145,7 @@ cdef class Sweeps:
             self.unseen[:] = INFINITY
             while last.share and spent < min(budget, advanced_at + patience):
                 n_passes += 1
-                last = self.make_pass(threshold, last.moved / 1000, n_passes % PERIOD == 0)
+                last = self.make_pass(threshold, last.moved / 8, n_passes % PERIOD == 0)
                 # Passes that can skip nothing are seldom the way: most likely there is no goal.
                 advanced_at -= last.share == 1
                 spent += last.share + 0.01
