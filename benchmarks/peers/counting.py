@@ -35,7 +35,9 @@ def counting_race(n_states, successors):
     def check(counts):
         assert (scipy.sparse.csr_array(counts) != expected).nnz == 0
 
-    name, peer = ("`np.bincount`", by_bincount) if n_states <= 1000 else ("`coo_array.tocsr`", by_scipy)
+    name, peer = (
+        ("`np.bincount`", by_bincount) if n_states <= 1000 else ("`coo_array.tocsr`", by_scipy)
+    )
 
     def with_rewards():
         np.bincount(state * N_ACTIONS + action, reward)
