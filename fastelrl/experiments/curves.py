@@ -11,7 +11,7 @@ from fastelrl import checks
 from fastelrl.checks import Floats, Seed
 from fastelrl.experiments.repeats import repeat
 from fastelrl.mdp import MDP
-from fastelrl.planning import Solution, normalized_score, solve_many
+from fastelrl.planning import Solution, normalized_score, solve
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -154,7 +154,7 @@ def _trial(
     for line, column in np.ndindex(scores.shape[:2]):
         learner = makers[line](*shape, **settings)
         learner.fit({number: log[: sizes[column]] for number, log in enumerate(logs)})
-        plans = solve_many([learner.model(number) for number in range(len(tasks))])
+        plans = [solve(learner.model(number), tol=None) for number in range(len(tasks))]
         for number, (task, plan) in enumerate(zip(tasks, plans, strict=True)):
             policy = _best_actions(plan, preferences[number])
             if (key := (number, policy.tobytes())) not in known:

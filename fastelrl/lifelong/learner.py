@@ -2,7 +2,7 @@
 
 import threading
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
@@ -13,15 +13,16 @@ from fastelrl import checks
 from fastelrl._kernels.cells import has_ending
 from fastelrl.atomic import Step, commit
 from fastelrl.checks import Flags
-from fastelrl.lifelong import estimate, plans
+from fastelrl.lifelong import estimate
 from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.intake import Coding, Experience, has_rewards
 from fastelrl.lifelong.labels import Labels
 from fastelrl.lifelong.ledger import Ledger
+from fastelrl.lifelong.table import policy_table
 from fastelrl.mdp.counts import Cells, Counts
 from fastelrl.mdp.model import MDP, require_an_action
 from fastelrl.mdp.transitions import Label
-from fastelrl.planning import Solution
+from fastelrl.planning import Solution, solve
 from fastelrl.storage import Saveable, State
 from fastelrl.tasks import Task, check_task, known_task
 
@@ -245,25 +246,22 @@ class Learner(Saveable):
 
     def policy(self, task: Task | None, *, rewards: ArrayLike | None = None) -> NDArray[np.int64]:
         """(S,) actions that are optimal in `model(task, rewards=rewards)`."""
-        self._require_rewards(rewards)
-        return plans.plan(self.model(task, rewards=rewards)).policy
+        return self._plan(task, rewards).policy
 
     def policies(self, *, rewards: ArrayLike | None = None) -> dict[Task, NDArray[np.int64]]:
-        """The policy of every task, planned together, which is faster than one at a time."""
+        """The policy of every task."""
         with self._lock:
-            return {task: solution.policy for task, solution in self._plan_all(rewards)}
+            return {task: self._plan(task, rewards).policy for task in self._ledger.cells}
 
     def policy_table(self, *, rewards: ArrayLike | None = None) -> "pd.DataFrame":
         """Every task's policy, with labels: columns task, state, action, value and visits.
 
         `value` is the state's value in the task's model, and `visits` the task's rows from it.
+        A label that is only ever the next state of terminated rows has the value 0.
         """
         with self._lock:
-            solved = [
-                (task, solution.policy, solution.values, self.visits(task).sum(axis=1))
-                for task, solution in self._plan_all(rewards)
-            ]
-            return plans.table(solved, self._coding)
+            plans = (self._plan(task, rewards) for task in self._ledger.cells)
+            return policy_table(plans, self._ledger, self._coding)
 
     def score(
         self, task: Task | None, transitions: Experience, *, part: str = "transitions"
@@ -285,12 +283,14 @@ class Learner(Saveable):
     def _known(self, task: Task | None) -> Task | None:
         return None if task is None else known_task(task, self._ledger.cells)
 
-    def _require_rewards(self, rewards: ArrayLike | None = None) -> None:
+    def _plan(self, task: Task | None, rewards: ArrayLike | None) -> Solution:
         if rewards is None and not self.has_rewards:
             raise ValueError(
                 "planning needs rewards, and the rows had none: add a reward column, or pass "
                 f"rewards= with shape ({self.n_states}, {self.n_actions})"
             )
+        # This tolerance follows the rewards, so their unit does not change a policy.
+        return solve(self.model(task, rewards=rewards), tol=None)
 
     def _build_model(
         self,
@@ -321,12 +321,6 @@ class Learner(Saveable):
             ending=fitted.ending.reshape(shape),
             available=available,
         )
-
-    def _plan_all(self, rewards: ArrayLike | None) -> Iterator[tuple[Task, Solution]]:
-        self._require_rewards(rewards)
-        models = (self.model(task, rewards=rewards) for task in self._ledger.cells)
-        size = self._ledger.n_pairs + self._ledger.slots.n_slots
-        return zip(self._ledger.cells, plans.plan_each(models, size), strict=True)
 
     # Saving
 

@@ -225,3 +225,10 @@ def test_reading_and_pickling_change_no_later_result(make, seed, steps):
         handled = pickle.loads(pickle.dumps(handled))
     for task in [None, *untouched.tasks]:
         assert_same_model(handled.model(task), untouched.model(task))
+
+
+def test_a_label_that_only_ends_episodes_is_worth_nothing(make):
+    labels = {"states": ["play", "won"], "actions": ["go"]}
+    rows = fe.Transitions([0] * 40, [0] * 40, [1] * 40, [0, 1] * 20, [0, 1] * 20, **labels)
+    values = make(2, 1).fit({"game": rows}).policy_table()["value"]
+    assert values.tolist() == [pytest.approx(1 / (1 - 0.95 / 2), abs=0.05), 0]
