@@ -12,7 +12,7 @@ from fastelrl._kernels.planning.bellman import MAX_CONTRACTION, is_small
 from fastelrl.checks import Floats
 from fastelrl.mdp import MDP
 from fastelrl.planning.solution import Solution
-from fastelrl.planning.solver import plan, solve, warn_of_error
+from fastelrl.planning.solver import is_sound, plan, solve, warn_of_error
 
 
 def solve_batch(
@@ -73,7 +73,7 @@ def solve_batch(
             raise ValueError(f"in MDP {index}, {error}") from None
         values[index], policy[index], q_values[index] = one.values, one.policy, one.q_values
         bounds[index], n_iter[index] = one.error_bound, one.n_iter
-    converged = bounds <= (tol or np.inf)
+    converged = bounds <= tol if tol else is_sound(values, bounds)
     if not converged.all():
         warn_of_error(bounds.max(), tol, f"rounding allows no less in MDP {bounds.argmax()}")
     return Solution(values, policy, converged, bounds, n_iter, q_values.view)

@@ -70,7 +70,10 @@ def _policy_iteration(
             sweeper.run(iterate, 2 if direct else 4 + max(0, n_products - _MANY_PRODUCTS) / 3)
         iterate.back_up()
         least, n_stale = (residual, 0) if residual < least else (least, n_stale + 1)
-        if n_stale > _PATIENCE and iterate.residual < 64 * iterate.noise:
+        if iterate.residual < 1e-14 * abs(iterate.shift):  # sweeps would only add rounding
+            sweeper, solver.may_fail = None, False
+        near_rounding = iterate.residual < 64 * iterate.noise
+        if n_stale > _PATIENCE + (0 if near_rounding else model.n_states):
             break
 
 
@@ -87,7 +90,7 @@ def _gauss_seidel(model: Model, iterate: Iterate, goal: float, max_iter: int) ->
 
 
 def _needed_residual(model: Model, goal: float) -> float:
-    return goal * (1 - model.contraction) / 2
+    return 0.7 * goal * (1 - model.contraction)
 
 
 def _is_mostly_settled(model: Model, values: Floats, goal: float) -> bool:

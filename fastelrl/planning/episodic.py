@@ -33,6 +33,12 @@ def _unbounded_gain(state: np.integer) -> _Unbounded:
     return _Unbounded(state, "a policy can collect rewards there for ever")
 
 
+def _require_finite(values: Floats) -> None:
+    if not np.isfinite(values).all():
+        raise _Unbounded(np.isfinite(values).argmin(), "episodes can last too long to add up")
+
+
+@np.errstate(all="ignore")
 def solve(mdp: MDP, start: Floats | None, max_iter: int) -> Result:
     planner = _Planner(mdp, max_iter)
     rewards = planner.rewards
@@ -40,6 +46,7 @@ def solve(mdp: MDP, start: Floats | None, max_iter: int) -> Result:
     policy = planner.mend(guess, planner.can_rest, planner.homeward())
     values, policy, gains, noise = planner.improve(rewards, policy, None)
 
+    _require_finite(values)
     best = gains >= -noise
     quick = planner.quickest(best, policy)
     earned, steps, error = planner.earnings(quick, values)
@@ -51,6 +58,7 @@ def solve(mdp: MDP, start: Floats | None, max_iter: int) -> Result:
     return earned, actions, bound, planner.n_backups
 
 
+@np.errstate(all="ignore")
 def evaluate(chain: Model) -> tuple[Floats, float]:
     """The values of a model with one action, and a bound on their error."""
     rewards = chain.parts()[4]
@@ -60,6 +68,7 @@ def evaluate(chain: Model) -> tuple[Floats, float]:
         raise _Unbounded(state, "the policy never ends from there, and its rewards never stop")
     sums = _Sums(chain.chain((~endless).astype(float), 1.0))
     values, residual = sums.of(rewards[:, 0], None)
+    _require_finite(values)
     return values, sums.error(residual)[1]
 
 
@@ -188,7 +197,7 @@ class _Planner:
         limit = values + 0.01 * size + noise
         for bonus in noise * np.array([2, 32, 512]):
             rewards = self.rewards + bonus * paid
-            rewards[certain, :-1], rewards[certain, -1] = -np.inf, cap + bonus
+            rewards[certain, :-1], rewards[certain, -1] = -np.inf, cap[certain] + bonus
             try:
                 raised, policy, left, slack = self.improve(rewards, policy, values, limit)
             except _Unbounded:
@@ -197,10 +206,11 @@ class _Planner:
                 return np.minimum(raised, cap + noise)
             if not (raised <= limit).all():
                 break
-        return np.full(len(values), cap + noise)
+        return cap + noise
 
-    def most_possible(self) -> float:
-        """A constant that no backup raises. It is finite if only steps that can end are paid."""
+    def most_possible(self) -> Floats:
+        """Values that no backup raises. They are finite if any reward may well be the last."""
         paying = self.mdp.choice_rewards > 0
-        with np.errstate(divide="ignore", over="ignore"):
-            return float((self.mdp.rewards[paying] / self.mdp.ending[paying]).max(initial=0))
+        hopeful = np.isfinite(self.links.distances(self.mdp.available, paying.sum(axis=1) > 0)[:-1])
+        last = self.mdp.ending + self.unpaid.q_values((~hopeful).astype(float))
+        return np.where(hopeful, (self.mdp.rewards[paying] / last[paying]).max(initial=0), 0.0)

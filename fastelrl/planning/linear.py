@@ -20,7 +20,10 @@ _SINGLE_CONTRACTION = 1 - 2e-5
 _SLOW = 0.6
 # Nothing cleverer pays for a correction that takes no more products than this.
 _FEW_PRODUCTS = 25
+_MAX_PRODUCTS = 1_000_000
 _MAX_DENSE_STATES = 8_000
+# Up to this size, a policy's dense rows stay in the processor's cache without being narrowed.
+_CACHED_STATES = 250
 
 
 class Correction(NamedTuple):
@@ -40,11 +43,9 @@ class PolicySolver:
     """
 
     def __init__(self, model: Model) -> None:
-        single = model.contraction <= _SINGLE_CONTRACTION and not model.is_dense
         self.plain_only = self.may_fail = False
         self._model = model
-        self._system = PolicySystem(model, single)
-        self._finest = 1e-6 if single else 1e-13
+        self._choose_precision(single=not model.is_dense)
         self._max_products = 50  # grows whenever it was not enough
         self._elimination: Elimination | None = None
         self._direct_work = math.inf  # of the last direct solve, if it was within its budget
@@ -52,7 +53,7 @@ class PolicySolver:
 
     def correct(self, policy: Actions, target: Floats, values: Floats, share: float) -> Correction:
         """Adds (I - gamma P)^-1 (target - values) to values, but for `share` of the residual."""
-        system, goal = self._system, max(share, self._finest)
+        system, goal = self._system, max(share, 1e-6 if self._single else 1e-13)
         if self._direct_work < self._work(self._sure_steps(goal)):
             direct = self._solve_directly(policy, target, values, 3 * self._direct_work)
             if direct:
@@ -71,17 +72,23 @@ class PolicySolver:
         missed = system.residual > goal
         work = self._work(system.n_products)
         self._debt -= work
+        if not self._single and self._model.n_states > _CACHED_STATES and self._model.is_dense:
+            self._choose_precision(single=True)  # with so many products, a copy will pay
         if system.n_products > _FEW_PRODUCTS and self._debt <= 0:
             direct = self._solve_directly(policy, target, values, 2 * work if missed else work)
             if direct:
                 return direct
         if missed:
-            self._max_products += self._max_products // 2
+            self._max_products = min(3 * self._max_products // 2, _MAX_PRODUCTS)
             if not self.may_fail:
                 system.relax(goal, self._max_products // 3, math.inf)
             elif system.residual >= 1:
                 return Correction(0.0, n_products=system.n_products)
         return Correction(system.add_to(values), n_products=system.n_products)
+
+    def _choose_precision(self, *, single: bool) -> None:
+        self._single = single and self._model.contraction <= _SINGLE_CONTRACTION
+        self._system = PolicySystem(self._model, self._single)
 
     def _sure_steps(self, goal: float) -> float:
         """The most plain steps that the goal can need."""
@@ -89,7 +96,7 @@ class PolicySolver:
         return -math.log(goal) / gap if gap > 0 else math.inf
 
     def _work(self, n_products: float) -> float:
-        per_entry = 0.25 if self._model.is_dense else 1
+        per_entry = (0.15 if self._single else 0.3) if self._model.is_dense else 1
         return n_products * (per_entry * self._system.n_entries + 2 * self._model.n_states)
 
     def _solve_directly(
@@ -97,7 +104,7 @@ class PolicySolver:
     ) -> Correction | None:
         model, n_states = self._model, self._model.n_states
         residuals = target - values
-        constant = residuals[0] if model.continuing else 0.0
+        constant = residuals.min() if model.continuing else 0.0
         residuals -= constant
         x: np.ndarray | None = None
         if not model.is_dense:
@@ -107,7 +114,7 @@ class PolicySolver:
         dense_work = n_states**2 * (12 + n_states / 40)
         if x is None and n_states <= _MAX_DENSE_STATES and dense_work <= budget:
             x, self._direct_work = np.linalg.solve(model.system(policy), residuals), dense_work
-        if x is None:
+        if x is None or not np.isfinite(x.sum()):
             self._direct_work, self._debt = math.inf, 0 if model.is_dense else 6 * budget
             return None
         values += x

@@ -53,22 +53,25 @@ class Links:
                 return kept[:-1].reshape(self._shape)
             kept[leaving] = False
 
-    def distances(self, pairs: Flags, stops: Flags) -> Floats:
-        """The fewest steps by these pairs to one that can end, or to a state in `stops`."""
+    def distances(self, pairs: Flags, goals: Flags) -> Floats:
+        """The fewest steps by these pairs to one of the goal states, the extra state's last."""
         from scipy.sparse.csgraph import dijkstra
 
-        goals = np.flatnonzero(stops | (pairs & self.exits).any(axis=1))
-        if not len(goals):
-            return np.full(len(stops) + 1, np.inf)
-        return dijkstra(self._backwards(np.append(pairs, True)), indices=goals, min_only=True)
+        if not goals.any():
+            return np.full(len(goals) + 1, np.inf)
+        graph = self._backwards(np.append(pairs, True))
+        return dijkstra(graph, indices=np.flatnonzero(goals), min_only=True)
+
+    def _distances_to_end(self, pairs: Flags, stops: Flags) -> Floats:
+        return self.distances(pairs, stops | (pairs & self.exits).any(axis=1))
 
     def stuck(self, pairs: Flags, stops: Flags) -> Flags:
-        """The states with no such way to the end."""
-        return np.isinf(self.distances(pairs, stops)[:-1])
+        """The states from which these pairs can neither end nor reach a state in `stops`."""
+        return np.isinf(self._distances_to_end(pairs, stops)[:-1])
 
     def homeward(self, pairs: Flags, stops: Flags) -> Actions:
         """In each state, the one of these pairs that is likeliest to bring the end nearer."""
-        distances = self.distances(pairs, stops)
+        distances = self._distances_to_end(pairs, stops)
         nearer = self._chances * (distances[self._targets] < distances[self._sources])
         chances = np.bincount(self._pairs, nearer, pairs.size + 1)[:-1].reshape(self._shape)
         return np.where(pairs, chances + self._ending * self.exits, -1).argmax(axis=1)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -17,7 +18,8 @@ from fastelrl.planning.models import model_of, q_values
 from fastelrl.planning.solution import Solution
 
 _METHODS = ("auto", "value_iteration", "policy_iteration", "gauss_seidel")
-_RELATIVE_TOL = 1e-7
+_RELATIVE_TOL = 1e-7  # of the rewards' range
+_SOUND = 1e-3  # of the largest value
 
 
 def solve(
@@ -37,7 +39,7 @@ def solve(
         method: "auto" chooses by the progress that it sees. "value_iteration", "policy_iteration"
             and "gauss_seidel" keep to one method. At gamma = 1 all use policy iteration.
         tol: The largest error allowed in `values`. None asks for 1e-7 of the rewards' range, and
-            0 for all that rounding allows; these two do not warn about rounding.
+            0 for all that rounding allows; these two warn only if it leaves the values in real doubt.
         initial_values: (S,) values to start from, such as those of a similar model. With a
             horizon, the values that are collected after the last step.
         horizon: Plans for this many steps. `policy` then has a row for each.
@@ -84,8 +86,13 @@ def plan(mdp: MDP, method: str, tol: float | None, start: Floats | None, max_ite
         else:
             values, policy, bound, n_iter = episodic.solve(mdp, start, max_iter)
         find_q_values = partial(q_values, mdp, values.copy())
-    converged = bound <= wanted or (not tol and n_iter < max_iter)
+    converged = bound <= wanted or (not tol and n_iter < max_iter and bool(is_sound(values, bound)))
     return Solution(values, policy, converged, bound, n_iter, find_q_values)
+
+
+def is_sound(values: Floats, bound: float | Floats) -> Any:
+    """Whether an error that rounding has left is too small to mention, where no `tol` was given."""
+    return bound <= _SOUND * np.abs(values).max(axis=-1, initial=0)
 
 
 def warn_of_error(bound: float, tol: float | None, reason: str) -> None:

@@ -109,6 +109,16 @@ def test_grids(step, prize):
     assert fe.evaluate(mdp, solution.policy, horizon=100) == pytest.approx(solution.values)
 
 
+def test_absorbing_states_serve_as_terminal_ones():
+    lake = gymnasium.make("FrozenLake-v1", desc=generate_random_map(30, 0.9, seed=0))
+    mdp = fe.MDP.from_gymnasium(lake, 1.0)
+    transitions, rewards = mdp.to_dense()
+    transitions[..., -1] += mdp.ending
+    solution = fe.solve(fe.MDP(transitions, rewards, 1.0))
+    assert solution.converged
+    assert solution.values == pytest.approx(fe.solve(mdp).values, abs=1e-7)
+
+
 def test_a_long_random_walk_matches_its_closed_form():
     n = 3000
     walk = sparse.diags_array([np.full(n - 1, 0.5)] * 2, offsets=[-1, 1])

@@ -112,6 +112,15 @@ def test_grids(rewards, slip, gamma):
     assert solution.values == pytest.approx(policy_values(mdp, solution.policy), abs=3e-6)
 
 
+@pytest.mark.parametrize("side", [4, 12])
+def test_gamma_very_near_one_with_an_absorbing_goal(side):
+    mdp = grid(side, 1.0)
+    transitions, rewards = mdp.to_dense()
+    transitions[..., -1] = mdp.ending
+    solution = fe.solve(fe.MDP(transitions, rewards, 1 - 1e-10), tol=1e-2)
+    assert solution.values == pytest.approx(fe.solve(mdp).values, abs=1e-2)
+
+
 @pytest.mark.parametrize("sharpness", [1, 30])
 def test_long_dense_rows_are_cut_short_only_when_they_cannot_win(sharpness):
     rng = np.random.default_rng(3)

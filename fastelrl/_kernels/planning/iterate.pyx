@@ -37,6 +37,7 @@ cnp.import_array()
 cdef enum:
     BLOCK = 64
     CHUNK = 32 * WIDTH  # of a dense row
+    AHEAD = 4  # how many rivals early a chunk is fetched
 
 
 cdef struct Rival:
@@ -47,6 +48,11 @@ cdef struct Rival:
 cdef struct Partial:
     double ahead  # the sum of p v over what has been read of a dense row
     double unread  # the probability that is left
+
+
+cdef struct Chunk:
+    Py_ssize_t first
+    double top  # its largest value
 
 
 cdef struct State:
@@ -63,6 +69,7 @@ cdef struct State:
     Extent values
     Rival* rivals  # in one block of states, the rows whose ceilings are too high
     Partial* partials
+    Chunk* chunks
 
 
 cdef class Iterate:
@@ -72,7 +79,7 @@ cdef class Iterate:
     cdef State state
     cdef Progress progress
     cdef double tol, goal
-    cdef cnp.ndarray previous, ceiling, rivals, partials
+    cdef cnp.ndarray previous, ceiling, rivals, partials, chunks
     cdef readonly cnp.ndarray values, backed_up, policy
     cdef readonly Py_ssize_t n_backups
 
@@ -85,10 +92,12 @@ cdef class Iterate:
         self.ceiling = vector(n * model.rows.n_actions, cnp.NPY_DOUBLE)
         cdef Py_ssize_t room = min(n, BLOCK) * model.rows.n_actions + 1
         self.rivals, self.partials = vector(2 * room, cnp.NPY_INTP), vector(2 * room, cnp.NPY_DOUBLE)
+        self.chunks = vector(2 * (n // CHUNK + 1), cnp.NPY_DOUBLE)
         self.state = State(
             doubles(self.values), doubles(self.backed_up), doubles(self.previous),
             actions(self.policy), n, doubles(self.ceiling), 0, 0, Extent(0, 0),
             <Rival*>actions(self.rivals), <Partial*>doubles(self.partials),
+            <Chunk*>doubles(self.chunks),
         )
         self.progress.residual = INFINITY
         with nogil:
@@ -197,41 +206,60 @@ cdef inline void challenge(const Rows* m, State* state, Rival rival, double q) n
         state.ceiling[rival.row] = q - state.drift
 
 
+cdef void rank_chunks(const Rows* m, State* state) noexcept nogil:
+    """Puts the chunks of v with the greatest values first, and the part that is left over last."""
+    cdef Py_ssize_t n_chunks = m.n_states // CHUNK, i, place
+    cdef Chunk* chunks = state.chunks
+    cdef Chunk chunk
+    for i in range(n_chunks):
+        chunk, place = Chunk(i * CHUNK, extent(state.v + i * CHUNK, NULL, CHUNK).high), i
+        while place and chunks[place - 1].top < chunk.top:
+            chunks[place] = chunks[place - 1]
+            place -= 1
+        chunks[place] = chunk
+    i = n_chunks * CHUNK
+    chunk = Chunk(i, extent(state.v + i, NULL, m.n_states - i).high)
+    chunks[n_chunks] = Chunk(i, max(chunk.top, state.values.low))
+
+
 cdef wide_void challenge_densely(const Rows* m, State* state, Py_ssize_t n_left) noexcept nogil:
-    """Reads rivals a chunk at a time, and drops each that would lose even at its best from there."""
+    """Reads rivals a chunk at a time, and drops each that could no longer win."""
     cdef const double* p
+    cdef const double* v
     cdef const double* later
-    cdef double q
+    cdef double q, top
     cdef Lanes even, odd, mass
     cdef Rival rival
     cdef Partial partial
-    cdef Py_ssize_t n = m.n_states, first = 0, i, j, n_kept
+    cdef Py_ssize_t n = m.n_states, n_chunks = n // CHUNK, chunk, first, i, j, n_kept
     for i in range(n_left):
         state.partials[i] = Partial(0, 1 - m.ending[state.rivals[i].row])
-    while first + CHUNK <= n:
-        n_kept = 0
+    for chunk in range(n_chunks):
+        first, n_kept = state.chunks[chunk].first, 0
+        v, top = state.v + first, max(state.chunks[chunk + 1].top, state.chunks[n_chunks].top)
         for i in range(n_left):
             rival, partial = state.rivals[i], state.partials[i]
             p = m.data + rival.row * n + first
-            later = m.data + state.rivals[min(i + 4, n_left - 1)].row * n + first
+            later = m.data + state.rivals[min(i + AHEAD, n_left - 1)].row * n + first
             even, odd, mass = ZEROS, ZEROS, ZEROS
             for j in range(CHUNK // (2 * WIDTH)):
                 prefetch(later + 2 * WIDTH * j)
-                even += load(p + 2 * WIDTH * j) * load(state.v + first + 2 * WIDTH * j)
-                odd += load(p + WIDTH * (2 * j + 1)) * load(state.v + first + WIDTH * (2 * j + 1))
+                even += load(p + 2 * WIDTH * j) * load(v + 2 * WIDTH * j)
+                odd += load(p + WIDTH * (2 * j + 1)) * load(v + WIDTH * (2 * j + 1))
                 mass += load(p + 2 * WIDTH * j) + load(p + WIDTH * (2 * j + 1))
             prefetch(later + CHUNK - 1)
             even += odd
             partial = Partial(partial.ahead + total_of(even), partial.unread - total_of(mass))
-            q = m.rewards[rival.row] + m.gamma * (partial.ahead + partial.unread * state.values.high)
+            q = m.rewards[rival.row] + m.gamma * (partial.ahead + partial.unread * top)
             state.ceiling[rival.row] = q - state.drift
             state.rivals[n_kept], state.partials[n_kept] = rival, partial
             n_kept += q + m.rounding * fabs(q) + state.margin >= state.Tv[rival.state]
-        first, n_left = first + CHUNK, n_kept
+        n_left = n_kept
+    first = n_chunks * CHUNK
     for i in range(n_left):
         rival = state.rivals[i]
-        q = state.partials[i].ahead + dot(m.data + rival.row * n + first, state.v + first, n - first)
-        challenge(m, state, rival, m.rewards[rival.row] + m.gamma * q)
+        q = dot(m.data + rival.row * n + first, state.v + first, n - first)
+        challenge(m, state, rival, m.rewards[rival.row] + m.gamma * (state.partials[i].ahead + q))
 
 
 cdef wide_void read_rows(
@@ -299,6 +327,8 @@ cdef wide_void take_best(
 cdef void back_up(const Rows* m, State* state) noexcept nogil:
     """Where rows are short and rivals are many, reading every row in turn is quicker."""
     follow_values(m, state)
+    if m.indptr == NULL:
+        rank_chunks(m, state)
     cdef Py_ssize_t[BLOCK] held
     cdef double* q = <double*>state.partials
     cdef double mean = spread_value(m, state.v)
@@ -309,7 +339,7 @@ cdef void back_up(const Rows* m, State* state) noexcept nogil:
     for block in range((m.n_states + BLOCK - 1) // BLOCK):
         first, stop = block * BLOCK, min(m.n_states, (block + 1) * BLOCK)
         memcpy(held, state.policy + first, (stop - first) * sizeof(Py_ssize_t))
-        if crowded and block % 32:
+        if crowded and block % 32 and (m.indptr != NULL or m.n_states < 2 * CHUNK):
             q_values(m, first * m.n_actions, stop * m.n_actions, state.v, mean, q)
             take_best(m, state, q, first, stop)
         else:

@@ -17,9 +17,11 @@ cnp.import_array()
 
 cdef enum:
     SLICE = 8
-    LANES = 16
+    LANES = 32
     N_PARTS = 16
     AHEAD = 32  # how many states early a row is fetched
+
+cdef double TINY = 1e-15  # added where float32 might otherwise sink into slow subnormals
 
 cdef enum:  # the vectors, each padded with zeros to a multiple of LANES
     SHARE, D, X, R, SPARE, SHADOW, P, AP, BEST, N_VECTORS
@@ -27,6 +29,7 @@ cdef enum:  # the vectors, each padded with zeros to a multiple of LANES
 
 cdef struct System:
     # Sparse rows are packed in slices of 8, interleaved and padded to the slice's longest.
+    # Dense rows are copied only to make them float32.
     const Rows* rows
     Py_ssize_t size, n_entries
     Py_ssize_t* policy
@@ -50,8 +53,8 @@ cdef class PolicySystem:
 
     def __cinit__(self, Model model, bint single):
         cdef System* system = &self.system
-        cdef Py_ssize_t size = (model.rows.n_states + LANES - 1) // LANES * LANES, room = 0
-        self.model, self.single, self.arrays = model, single and not model.is_dense, []
+        cdef Py_ssize_t size = (model.rows.n_states + LANES - 1) // LANES * LANES, room
+        self.model, self.single, self.arrays = model, single, []
         kind = np.float32 if self.single else np.float64
         system.rows, system.size = &model.rows, size
         system.vectors = self.keep(np.zeros(N_VECTORS * size, kind))
@@ -59,10 +62,10 @@ cdef class PolicySystem:
         system.starts = <Py_ssize_t*>self.keep(np.zeros(size // SLICE, np.intp))
         system.widths = <Py_ssize_t*>self.keep(np.zeros(size // SLICE, np.intp))
         if model.is_dense:
-            system.n_entries = model.rows.n_states**2
+            system.n_entries, room = model.rows.n_states**2, single * model.rows.n_states * size
         else:
             room = reserve(system)
-        system.columns = <int32_t*>self.keep(np.empty(room, np.int32))
+            system.columns = <int32_t*>self.keep(np.empty(room, np.int32))
         system.weights = self.keep(np.empty(room, kind))
 
     cdef void* keep(self, cnp.ndarray array):
@@ -134,6 +137,16 @@ cdef Py_ssize_t reserve(System* system) noexcept nogil:
     return room
 
 
+cdef inline void narrow(const Rows* m, Py_ssize_t row, float* out, Py_ssize_t size) noexcept nogil:
+    cdef const double* given = m.data + row * m.n_states
+    cdef double gamma = m.gamma
+    cdef Py_ssize_t i
+    for i in range(m.n_states):
+        out[i] = gamma * given[i] + TINY
+    for i in range(m.n_states, size):
+        out[i] = 0
+
+
 cdef inline void pack(System* system, floating* share, const Py_ssize_t* policy) noexcept nogil:
     cdef Rows rows = system.rows[0]
     cdef const Rows* m = &rows
@@ -150,7 +163,10 @@ cdef inline void pack(System* system, floating* share, const Py_ssize_t* policy)
             continue
         width = 0
         for s in range(first, stop):
-            row, system.policy[s] = s * m.n_actions + policy[s], policy[s]
+            row = s * m.n_actions + policy[s]
+            if floating is float and m.indptr == NULL and policy[s] != system.policy[s]:
+                narrow(m, row, <float*>weights + s * system.size, system.size)
+            system.policy[s] = policy[s]
             share[s] = m.gamma * ((0 if m.spread == NULL else m.spread[row]) - m.continuing)
             if m.indptr != NULL:
                 width = max(width, m.indptr[row + 1] - m.indptr[row])
@@ -182,7 +198,7 @@ cdef wide_void start(
     system.scale = max(given.high - middle, middle - given.low, 1e-300)
     system.middle, inverse = middle, 1 / system.scale
     for s in range(n):
-        d[s] = (target[s] - values[s] - middle) * inverse + 1e-18  # keeps slow subnormals away
+        d[s] = (target[s] - values[s] - middle) * inverse + TINY
     memcpy(vectors + X * system.size, d, system.size * sizeof(floating))
     system.residual, system.n_products = 1, 0
 
@@ -210,8 +226,12 @@ cdef inline double inner(const floating* a, const floating* b, Py_ssize_t n) noe
     for i in range(n // LANES):
         for lane in range(LANES):
             lanes[lane] += a[i * LANES + lane] * (<floating>1 if b == NULL else b[i * LANES + lane])
-    for lane in range(LANES):
-        total += lanes[lane]
+    for lane in range(LANES // 2):
+        lanes[lane] += lanes[lane + LANES // 2]
+    for lane in range(LANES // 4):
+        lanes[lane] += lanes[lane + LANES // 4]
+    for lane in range(LANES // 8):
+        total += lanes[lane] + lanes[lane + LANES // 8]
     return total
 
 
@@ -246,12 +266,14 @@ cdef wide_void multiply(
     cdef const int32_t* columns
     cdef floating[SLICE] sums
     cdef Py_ssize_t part, s, lane, n = m.n_states
-    if floating is double:
-        if m.indptr == NULL:
-            for s in range(first, min(stop, n)):
-                weights = m.data + (s * m.n_actions + system.policy[s]) * n
-                out[s] = m.gamma * dot(weights, x, n) + share[s] * mean
-            return
+    if m.indptr == NULL:
+        for s in range(first, min(stop, n)):
+            if floating is double:
+                out[s] = m.gamma * dot(m.data + (s * m.n_actions + system.policy[s]) * n, x, n)
+            else:
+                out[s] = inner(<float*>system.weights + s * system.size, x, system.size)
+            out[s] += share[s] * mean
+        return
     for part in range(first // SLICE, stop // SLICE):
         weights = <floating*>system.weights + system.starts[part]
         columns = system.columns + system.starts[part]

@@ -14,6 +14,7 @@ from fastelrl._kernels.planning.bellman cimport (
     argmax,
     centre,
     doubles,
+    extent,
     judge,
     lowest_tied,
     q_value,
@@ -74,7 +75,8 @@ cdef inline void evaluate(
     cdef double[SMALL * (SMALL + 4)] matrix
     cdef double[SMALL] x, inverse
     cdef Py_ssize_t n = m.n_states, width = (n // WIDTH + 1) * WIDTH, i, k, j
-    cdef double factor, offset = Tv[0] - v[0] if m.continuing else 0
+    # The least residual is that of the states whose action held, and only shifts the values.
+    cdef double factor, offset = extent(Tv, v, n).low if m.continuing else 0
     cdef double* row
     cdef double* pivot
     memset(matrix, 0, n * width * sizeof(double))

@@ -27,7 +27,7 @@ from fastelrl._kernels.planning.lanes cimport (
 from fastelrl._kernels.simd cimport wide_int
 
 cdef enum:
-    N_PLAIN_BACKUPS = 2  # far cheaper than an evaluation, and they often find the optimal policy
+    N_PLAIN_BACKUPS = 3  # far cheaper than an evaluation, and they often find the optimal policy
     MAX_BACKUPS = 200
 
 
@@ -126,6 +126,7 @@ cdef inline void solve_group(
 ) noexcept nogil:
     cdef Py_ssize_t A = stack.A, s, lane, n_backups = 0
     cdef Lanes faults, unsettled
+    cdef const double* coming = stack.transitions + (first + WIDTH) * S * A * S
     take(stack, g, first, S, &faults)
     for s in range(S):
         g.v[s], g.policy[s] = ZEROS, ZEROS
@@ -136,7 +137,7 @@ cdef inline void solve_group(
                 g.v[s] = g.Tv[s]
         else:
             evaluate(g, S, A)
-        back_up(g, S, A)
+        back_up(g, S, A, coming)
         choose(g, g.q, S, A, &unsettled)
         n_backups += 1
         unsettled = if_above(faults, ZEROS, ZEROS, unsettled)
@@ -192,12 +193,16 @@ cdef inline void take(
     faults[0] = found
 
 
-cdef inline void back_up(const Group* g, Py_ssize_t S, Py_ssize_t A) noexcept nogil:
+cdef inline void back_up(
+    const Group* g, Py_ssize_t S, Py_ssize_t A, const double* coming
+) noexcept nogil:
+    """Meanwhile it fetches the transitions that are `coming` next."""
     cdef Lanes even, odd
     cdef Py_ssize_t row, j
     for row in range(S * A):
         even, odd = ZEROS, ZEROS
         for j in range(S // 2):
+            prefetch(coming + WIDTH * (row * S + 2 * j))
             even += g.P[row * S + 2 * j] * g.v[2 * j]
             odd += g.P[row * S + 2 * j + 1] * g.v[2 * j + 1]
         if S % 2:
@@ -208,46 +213,54 @@ cdef inline void back_up(const Group* g, Py_ssize_t S, Py_ssize_t A) noexcept no
 cdef inline void choose(
     const Group* g, const Lanes* q, Py_ssize_t S, Py_ssize_t A, Lanes* unsettled
 ) noexcept nogil:
-    """The greedy policy, and in how many states it gains more than rounding over the last."""
-    cdef Lanes best, chosen, gain, count = ZEROS
+    """The greedy policy, and a measure of its changes where those gain more than rounding."""
+    cdef Lanes best, chosen, gain, moved, count = ZEROS
     cdef Py_ssize_t s, action
     for s in range(S):
         best, chosen = q[s * A], ZEROS
         for action in range(1, A):
             chosen = if_above(q[s * A + action], best, ZEROS + <double>action, chosen)
             best = if_above(q[s * A + action], best, q[s * A + action], best)
-        gain = best - g.v[s]
-        count += if_above(gain * gain, 1e-28 * best * best, (chosen - g.policy[s]) * (chosen - g.policy[s]), ZEROS)
+        gain, moved = best - g.v[s], chosen - g.policy[s]
+        count += if_above(gain * gain, 1e-28 * best * best, moved * moved, ZEROS)
         g.Tv[s], g.policy[s] = best, chosen
     unsettled[0] = count
 
 
 cdef inline void evaluate(const Group* g, Py_ssize_t S, Py_ssize_t A) noexcept nogil:
     """v += (I - gamma P)^-1 (Tv - v). The diagonal dominates, so there is no need to pivot."""
-    cdef Py_ssize_t s, action, i, j, k
-    cdef Lanes weight, factor, other, off
+    cdef const double* rows[WIDTH]
+    cdef const double* discounts[WIDTH]
+    cdef Py_ssize_t s, lane, taken, i, j, k
+    cdef Lanes factor, other
     cdef Lanes* row
     cdef Lanes* pivot
+    cdef Lanes* second
     for s in range(S):
-        row = g.system + s * (S + 1)
+        for lane in range(WIDTH):
+            taken = s * A + <Py_ssize_t>lane_of(g.policy[s], lane)
+            rows[lane] = <double*>(g.P + taken * S) + lane
+            discounts[lane] = <double*>(g.discount + taken) + lane
+        row, factor = g.system + s * (S + 1), -transposed(discounts, 0)
         for j in range(S):
-            row[j] = ZEROS
-        row[s], row[S] = ZEROS + 1, g.Tv[s] - g.v[s]
-        for action in range(A):
-            off = g.policy[s] - <double>action
-            weight = if_above(off * off, ZEROS, ZEROS, g.discount[s * A + action])
-            if A > 2 and total_of(weight) == 0:
-                continue
-            for j in range(S):
-                row[j] -= weight * g.P[(s * A + action) * S + j]
-    for k in range(S):
-        pivot = g.system + k * (S + 1)
+            row[j] = factor * transposed(rows, j * WIDTH)
+        row[s], row[S] = row[s] + 1, g.Tv[s] - g.v[s]
+    # Two pivots at a time, which halves the loads and stores. Each is replaced by its inverse.
+    for k in range(0, S - 1, 2):
+        pivot, second = g.system + k * (S + 1), g.system + (k + 1) * (S + 1)
         pivot[k] = 1 / pivot[k]
-        for i in range(k + 1, S):
+        factor = second[k] * pivot[k]
+        for j in range(k + 1, S + 1):
+            second[j] -= factor * pivot[j]
+        second[k + 1] = 1 / second[k + 1]
+        for i in range(k + 2, S):
             row = g.system + i * (S + 1)
             factor = row[k] * pivot[k]
-            for j in range(k + 1, S + 1):
-                row[j] -= factor * pivot[j]
+            other = (row[k + 1] - factor * pivot[k + 1]) * second[k + 1]
+            for j in range(k + 2, S + 1):
+                row[j] = row[j] - factor * pivot[j] - other * second[j]
+    if S % 2:
+        g.system[S * (S + 1) - 2] = 1 / g.system[S * (S + 1) - 2]
     for k in range(S - 1, -1, -1):
         factor = g.system[k * (S + 1) + S] * g.system[k * (S + 1) + k]
         g.v[k] += factor
@@ -283,4 +296,6 @@ cdef inline bint report(
     for row in range(S * A):
         q[row] += progress.shift
     stack.bound[model] = progress.bound
-    return 0 <= progress.bound <= stack.tol and (m.gamma < 1 or m.contraction <= stack.max_contraction)
+    if m.gamma == 1 and m.contraction > stack.max_contraction:
+        return False
+    return progress.bound <= stack.tol
