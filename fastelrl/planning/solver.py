@@ -39,7 +39,7 @@ def solve(
         method: "auto" chooses by the progress that it sees. "value_iteration", "policy_iteration"
             and "gauss_seidel" keep to one method. At gamma = 1 all use policy iteration.
         tol: The largest error allowed in `values`. None asks for 1e-7 of the rewards' range, and
-            0 for all that rounding allows; these two warn only if it leaves the values in real doubt.
+            0 for all that rounding allows; these two warn only of errors above 0.1%.
         initial_values: (S,) values to start from, such as those of a similar model. With a
             horizon, the values that are collected after the last step.
         horizon: Plans for this many steps. `policy` then has a row for each.

@@ -85,6 +85,7 @@ def test_the_error_is_within_its_bound(kind, states, actions, gamma, seed, ends,
         )
 
 
+@pytest.mark.filterwarnings("ignore:the values may be off")
 @given(
     st.sampled_from(KINDS[:-1]),
     st.sampled_from([0.9, 1 - 1e-6, 1 - 1e-9, 1 - 1e-13]),
@@ -180,6 +181,12 @@ def test_a_tolerance_beyond_rounding_is_reported(n_states, method):
         solution = fe.solve(mdp, method, tol=1e-18)
     assert not solution.converged
     assert np.abs(solution.values - optimal_values(mdp)).max() <= solution.error_bound < 1e-9
+
+
+def test_without_a_tolerance_only_a_grave_error_is_reported():
+    assert fe.solve(fe.MDP(MIXING, [[1], [2]], 1 - 1e-9), tol=None).converged
+    with pytest.warns(RuntimeWarning, match="rounding"):
+        assert not fe.solve(fe.MDP(MIXING, [[1], [2]], 1 - 1e-15), tol=None).converged
 
 
 @every_method
