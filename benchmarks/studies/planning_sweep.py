@@ -39,6 +39,8 @@ def draw(kind: str, rng: np.random.Generator, largest: int) -> tuple:
             return models.garnet(n_states, n_actions, size(2, 20), seed)
         case "deterministic":
             return models.garnet(n_states, n_actions, 1, seed)
+        case "exits":
+            return models.with_exits(n_states, n_actions, size(1, n_states // 5), seed)
         case "band":
             return models.band(n_states, n_actions, size(1, 8), seed)
         case "replacement":
@@ -90,7 +92,7 @@ def main() -> None:
     options = parser.parse_args()
     rng, deadline = np.random.default_rng(options.seed), time.time() + options.seconds
     kinds = ["dense", "ring", "garnet", "deterministic", "band", "replacement", "clusters"]
-    kinds += ["grid, cost", "grid, prize", "grid, random"]
+    kinds += ["exits", "grid, cost", "grid, prize", "grid, random"]
     results = defaultdict(list)
     with threadpool_limits(1):
         while time.time() < deadline:

@@ -41,6 +41,15 @@ def garnet(n_states, n_actions=4, n_successors=5, seed=0):
     return transitions, rng.random(shape[:2])
 
 
+def with_exits(n_states, n_actions=4, n_exits=10, seed=0):
+    """A Garnet of costs, in which a few states absorb and cost nothing."""
+    rng = np.random.default_rng(seed)
+    shape = (n_states, n_actions, 3)
+    successors, rewards = rng.integers(n_states, size=shape), -rng.random(shape[:2])
+    successors[:n_exits], rewards[:n_exits] = np.arange(n_exits)[:, None, None], 0
+    return from_successors(successors, rng.exponential(size=shape)), rewards
+
+
 def band(n_states, n_actions=3, width=2, seed=0):
     """Like a queue or a stock: each step goes to a state close by."""
     rng = np.random.default_rng(seed)

@@ -46,6 +46,7 @@ class PolicySolver:
         self.plain_only = self.may_fail = False
         self._model = model
         self._choose_precision(single=not model.is_dense)
+        self._max_steps = 1_000  # plain ones
         self._max_products = 50  # grows whenever it was not enough
         self._elimination: Elimination | None = None
         self._direct_work = math.inf  # of the last direct solve, if it was within its budget
@@ -59,7 +60,7 @@ class PolicySolver:
             if direct:
                 return direct
         system.start(policy, target, values)
-        system.relax(goal, 1_000, _SLOW)
+        system.relax(goal, self._max_steps, _SLOW)
         if system.residual <= goal:
             return Correction(system.add_to(values), system.residual ** (1 / system.n_products))
         if self.plain_only:
@@ -70,6 +71,7 @@ class PolicySolver:
 
         system.bicgstab(goal, self._max_products)
         missed = system.residual > goal
+        self._max_steps = 2 if system.n_products <= _FEW_PRODUCTS else 1_000
         work = self._work(system.n_products)
         self._debt -= work
         if not self._single and self._model.n_states > _CACHED_STATES and self._model.is_dense:

@@ -10,6 +10,7 @@ from fastelrl._kernels.planning.lanes cimport (
     WIDTH,
     ZEROS,
     Lanes,
+    gathered,
     load,
     prefetch,
     total_of,
@@ -132,22 +133,21 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept 
 cdef inline double sparse_dot(
     const double* data, const int32_t* columns, Py_ssize_t n, const double* v
 ) noexcept nogil:
-    cdef double first, second, third, fourth, total = 0
+    cdef Lanes even, odd
+    cdef double total = 0
     cdef Py_ssize_t i = 0, stop
     if n < 12:
         for i in range(n):
             total += data[i] * v[columns[i]]
         return total
-    while n - i >= 4:
-        stop = min(n, i + 256)
-        first = second = third = fourth = 0
-        while i + 4 <= stop:
-            first += data[i] * v[columns[i]]
-            second += data[i + 1] * v[columns[i + 1]]
-            third += data[i + 2] * v[columns[i + 2]]
-            fourth += data[i + 3] * v[columns[i + 3]]
-            i += 4
-        total += (first + second) + (third + fourth)
+    while n - i >= 2 * WIDTH:
+        stop, even, odd = min(n, i + 128 * WIDTH), ZEROS, ZEROS
+        while i + 2 * WIDTH <= stop:
+            even += load(data + i) * gathered(v, columns + i)
+            odd += load(data + i + WIDTH) * gathered(v, columns + i + WIDTH)
+            i += 2 * WIDTH
+        even += odd
+        total += total_of(even)
     while i < n:
         total += data[i] * v[columns[i]]
         i += 1
@@ -227,11 +227,11 @@ cdef inline void survey(Rows* m) noexcept nogil:
     m.reward_range = paid.high - paid.low
     # The most additions that any one product passes through.
     if m.indptr == NULL:
-        terms = min(m.n_states, 12 + min(64, m.n_states // (4 * WIDTH)) + m.n_states // 128)
+        terms = min(m.n_states, 12 + min(64, m.n_states // (4 * WIDTH)) + m.n_states // (32 * WIDTH))
     else:
         for row in range(n_rows):
             longest = max(longest, m.indptr[row + 1] - m.indptr[row])
-        terms = min(longest, 12 + min(longest, 256) // 4 + longest // 256)
+        terms = min(longest, 12 + min(64, longest // (2 * WIDTH)) + longest // 128)
     if m.spread != NULL:
         terms = 2 * terms + min(m.n_states, 20)
     m.rounding = (terms + 4) * DBL_EPSILON / 2

@@ -102,12 +102,13 @@ cdef class Model:
 
     def system(self, const Py_ssize_t[::1] policy):
         """Dense I - gamma P for the rows that the policy takes."""
+        cdef const Rows* m = &self.rows
         cdef Py_ssize_t s
-        matrix = np.eye(self.rows.n_states)
+        matrix = np.eye(m.n_states)
         cdef double[:, ::1] out = matrix
         with nogil:
-            for s in range(self.rows.n_states):
-                add_row(&self.rows, s * self.rows.n_actions + policy[s], -self.rows.gamma, &out[s, 0])
+            for s in range(m.n_states):
+                add_row(m, s * m.n_actions + policy[s], -m.gamma, &out[s, 0])
         return matrix
 
     def weights_of(self, cnp.ndarray policy):

@@ -10,7 +10,7 @@ from libc.stdint cimport int32_t
 
 from fastelrl._kernels.planning.bellman cimport Model, Rows, listen
 
-# Of 12 bytes each. Pages that are never written cost nothing.
+# Entries of 12 bytes each. Pages that are never written cost nothing.
 cdef Py_ssize_t MAX_FILL = 50_000_000
 
 

@@ -34,8 +34,8 @@ def order_by_distance(Model model, const Py_ssize_t[::1] goals):
     Those that reach no goal follow, ordered in the same way from the lowest of them.
     """
     cdef const Rows* m = &model.rows
-    cdef Py_ssize_t n = m.n_states, s, i, link, head = 0, tail = 0, level_end, depth = 0, deepest = 0
-    cdef Py_ssize_t n_links = 0, unseen = 0
+    cdef Py_ssize_t n = m.n_states, s, i, link, head = 0, tail = 0, level_end
+    cdef Py_ssize_t depth = 0, deepest = 0, n_links = 0, unseen = 0
     # The predecessors of each state, as linked lists of (state, next link).
     cdef int32_t[::1] first = np.full(n, -1, np.int32), latest = np.full(n, -1, np.int32)
     cdef int32_t[:, ::1] links = np.empty((m.n_entries, 2), np.int32)

@@ -37,7 +37,7 @@ cnp.import_array()
 cdef enum:
     BLOCK = 64
     CHUNK = 32 * WIDTH  # of a dense row
-    AHEAD = 4  # how many rivals early a chunk is fetched
+    AHEAD = 6  # how many rivals early a chunk is fetched
 
 
 cdef struct Rival:
@@ -91,7 +91,8 @@ cdef class Iterate:
         self.previous = np.zeros(n)
         self.ceiling = vector(n * model.rows.n_actions, cnp.NPY_DOUBLE)
         cdef Py_ssize_t room = min(n, BLOCK) * model.rows.n_actions + 1
-        self.rivals, self.partials = vector(2 * room, cnp.NPY_INTP), vector(2 * room, cnp.NPY_DOUBLE)
+        self.rivals = vector(2 * room, cnp.NPY_INTP)
+        self.partials = vector(2 * room, cnp.NPY_DOUBLE)
         self.chunks = vector(2 * (n // CHUNK + 1), cnp.NPY_DOUBLE)
         self.state = State(
             doubles(self.values), doubles(self.backed_up), doubles(self.previous),

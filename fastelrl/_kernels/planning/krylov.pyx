@@ -85,13 +85,16 @@ cdef class PolicySystem:
     def n_entries(self):
         return self.system.n_entries
 
-    def start(self, const Py_ssize_t[::1] policy, const double[::1] target, const double[::1] values):
+    def start(
+        self, const Py_ssize_t[::1] policy, const double[::1] target, const double[::1] values
+    ):
         """Sets x = d = target - values."""
+        cdef System* system = &self.system
         with nogil:
             if self.single:
-                start(&self.system, <float*>self.system.vectors, &policy[0], &target[0], &values[0])
+                start(system, <float*>system.vectors, &policy[0], &target[0], &values[0])
             else:
-                start(&self.system, <double*>self.system.vectors, &policy[0], &target[0], &values[0])
+                start(system, <double*>system.vectors, &policy[0], &target[0], &values[0])
 
     def relax(self, double goal, Py_ssize_t max_steps, double slow):
         """Steps of x = d + gamma P x, up to the goal or until three leave `slow` of the residual.

@@ -1,6 +1,8 @@
 # Vectors of WIDTH doubles, for the loops that compilers do not reliably vectorise by themselves.
 # Without GCC's vector types, which Clang shares, WIDTH is 1.
 
+from libc.stdint cimport int32_t
+
 cdef extern from *:
     """
     #ifdef __GNUC__
@@ -11,6 +13,7 @@ cdef extern from *:
     #define FE_IF_ABOVE(a, b, x, y) \
         ((fe_lanes)((((a) > (b)) & (fe_mask)(x)) | (~((a) > (b)) & (fe_mask)(y))))
     #define FE_TRANSPOSED(rows, i) ((fe_lanes){rows[0][i], rows[1][i], rows[2][i], rows[3][i]})
+    #define FE_GATHERED(v, at) ((fe_lanes){v[(at)[0]], v[(at)[1]], v[(at)[2]], v[(at)[3]]})
     #define FE_PREFETCH(address) __builtin_prefetch(address)
     /* A helper is compiled for wide vectors only if it is inlined into a wide function. */
     #undef CYTHON_INLINE
@@ -21,6 +24,7 @@ cdef extern from *:
     #define FE_LANE(x, i) (x)
     #define FE_IF_ABOVE(a, b, x, y) ((a) > (b) ? (x) : (y))
     #define FE_TRANSPOSED(rows, i) (rows[0][i])
+    #define FE_GATHERED(v, at) (v[(at)[0]])
     #define FE_PREFETCH(address)
     #endif
     #define FE_ZEROS ((fe_lanes){0})
@@ -41,4 +45,6 @@ cdef extern from *:
     Lanes if_above "FE_IF_ABOVE" (Lanes a, Lanes b, Lanes x, Lanes y) noexcept nogil
     # entry i of each of WIDTH rows
     Lanes transposed "FE_TRANSPOSED" (const double** rows, Py_ssize_t i) noexcept nogil
+    # v at each of WIDTH places
+    Lanes gathered "FE_GATHERED" (const double* v, const int32_t* at) noexcept nogil
     void prefetch "FE_PREFETCH" (const void* address) noexcept nogil

@@ -74,6 +74,7 @@ cdef class Sweeps:
         cdef Rows m = self.model.rows
         cdef Packed p = self.packed
         cdef Py_ssize_t n = m.n_states, place, s, group, lane, action, row, i, start, filled = 0
+        cdef int32_t column
         cdef double stay, scale, unheard = 0
         for place in range(n):
             rank[self.order[place]] = place
@@ -98,7 +99,8 @@ cdef class Sweeps:
                     scale *= m.gamma
                     for i in range(m.indptr[row], m.indptr[row + 1]):
                         if m.indices[i] != s:
-                            put(&p, slots, start, &filled, rank[m.indices[i]], lane, m.data[i] * scale)
+                            column = rank[m.indices[i]]
+                            put(&p, slots, start, &filled, column, lane, m.data[i] * scale)
                     if m.spread != NULL and m.spread[row] != 0:
                         put(&p, slots, start, &filled, n, lane, m.spread[row] * scale)
                 p.starts[group + 1] = filled
