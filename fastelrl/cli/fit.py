@@ -56,6 +56,8 @@ def _check_out(out: Path, log: Path) -> None:
         raise ValueError(f"--out {out}: {folder} is not a folder that can be written to")
     if out.exists() and out.samefile(log):
         raise ValueError(f"--out {out} is the log itself")
+    if out.exists() and out.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".parquet")):
+        raise ValueError(f"--out {out} would overwrite a table with a model")
 
 
 def _new_learner(options: Namespace) -> tuple[type[Learner], dict[str, Any]]:

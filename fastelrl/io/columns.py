@@ -8,7 +8,7 @@ ROLES = (*REQUIRED, "reward", "next_state", "terminated", "episode", "truncated"
 # Reading a log without one of these would give a wrong model, and no sign of it.
 LIKELY_NAMES = {
     "reward": ("rewards",),
-    "next_state": ("nextstates", "newstate", "state'", "nextobs", "nextobservation"),
+    "next_state": ("nextstates", "statenext", "newstate", "state'", "nextobs", "nextobservation"),
     "terminated": ("done", "dones", "isdone", "terminal", "terminals", "isterminal"),
 }
 

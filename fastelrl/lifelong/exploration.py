@@ -24,6 +24,18 @@ def require_fit(learner: Any, shape: tuple[int, int], other: str) -> None:
             f"learner has {learner.n_states} states and {learner.n_actions} actions, but the "
             f"{other} has {shape[0]} and {shape[1]}"
         )
+    for what, labels, size in zip(
+        ("states", "actions"), (learner.states, learner.actions), shape, strict=True
+    ):
+        texts = [str(label) for label in labels or ()]
+        is_numbered = all(text.isdecimal() for text in texts)
+        if texts and (len(texts) < size or (is_numbered and texts != list(map(str, range(size))))):
+            raise ValueError(
+                f"the {other} numbers its {what} 0 to {size - 1}, but the learner's are labelled "
+                f"{', '.join(texts[:8])}{', ...' * (len(texts) > 8)}. Before any log, give it "
+                "every label in order: learner.partial_fit(task, Transitions([], [], [], [], "
+                f"states=range({shape[0]}), actions=range({shape[1]})))"
+            )
     if not learner.has_rewards:
         raise ValueError("learner was given rows without rewards, so it cannot take rows with them")
 

@@ -155,6 +155,7 @@ def test_a_log_without_rewards_is_learned_and_compared_but_not_planned(command):
         ("fit bad.csv --out model --resume model", "line 902"),
         ("fit model --out new", "text"),
         ("fit log.csv --out log.csv", "the log itself"),
+        ("fit log.csv --out bad.csv", "would overwrite a table"),
         ("fit log.csv --out .", "is a folder"),
         ("fit log.csv --out absent/new", "not a folder"),
         ("fit log.csv --out new --gamma 2", "gamma"),

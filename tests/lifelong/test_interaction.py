@@ -160,3 +160,14 @@ def test_misuse_is_refused_before_anything_is_learned(change, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fe.interact(**arguments | change)
     assert learner.tasks == []
+
+
+def test_a_learner_whose_labels_are_not_the_world_s_numbers_is_refused():
+    world = fe.domains.chain(1, rng=0)[0]
+    rows = fe.Transitions([0], [0], [1.0], [1], states=["3", "4"], actions=["0", "1"])
+    with pytest.raises(ValueError, match="labelled 3, 4"):
+        fe.interact(fe.PooledMLE(5, 2).fit({0: rows}), 0, world, episodes=1, max_steps=5)
+    learner = fe.PooledMLE(5, 2)
+    learner.partial_fit(0, fe.Transitions([], [], [], [], states=range(5), actions=range(2)))
+    assert learner.partial_fit(0, rows).visits(0)[3, 0] == 1
+    assert fe.interact(learner, 0, world, episodes=1, max_steps=5, rng=0).steps == [5]
