@@ -86,7 +86,7 @@ def ratio(kind: str, transitions, rewards: np.ndarray, gamma: float) -> tuple[fl
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=2024)
+    parser.add_argument("--seed", type=int, default=7)
     parser.add_argument("--seconds", type=float, default=50)
     parser.add_argument("--largest", type=int, default=30_000, help="number of states")
     options = parser.parse_args()

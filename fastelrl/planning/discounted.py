@@ -18,6 +18,8 @@ from fastelrl.planning.solution import Result
 _PATIENCE = 10
 # BiCGSTAB is poor where values flow far. Beyond this many products, sweeps get equal time.
 _MANY_PRODUCTS = 60
+# Up to this contraction, plain steps finish before sweeps repay their set-up, but for goals.
+_SHORT_SIGHTED = 0.93
 
 
 def solve(model: Model, method: str, start: Floats | None, tol: float, max_iter: int) -> Result:
@@ -57,14 +59,15 @@ def _policy_iteration(
         crawling = iterate.n_backups > 3 and residual > least / 3
         if solver.plain_only and (rate == 1 or crawling):
             solver.plain_only = False
-            if _is_local(model):
+            if _is_local(model) and (model.contraction > _SHORT_SIGHTED or _has_goals(model)):
                 sweeper, solver.may_fail = _Sweeper(model, needed), True
                 if start is not None and _is_mostly_settled(model, start, goal):
                     iterate.values[:] = start
                 else:
                     iterate.back_up()
                     sweeper.restart(iterate, from_below=True)
-                sweeper.run(iterate, 20 * sweeper.crossing, sweeper.patience)
+                patience = sweeper.crossing * (4 if _has_goals(model) else 0.5)
+                sweeper.run(iterate, 20 * sweeper.crossing, patience)
         elif sweeper and (iterate.n_changed or n_products > _MANY_PRODUCTS):
             iterate.values[:] += offset
             sweeper.run(iterate, 2 if direct else 4 + max(0, n_products - _MANY_PRODUCTS) / 3)
@@ -106,6 +109,12 @@ def _is_local(model: Model) -> bool:
     return all(graph.reach(model, n_states * k // 7, 12, limit) < limit for k in (1, 3, 6))
 
 
+def _has_goals(model: Model) -> bool:
+    """Whether most states pay alike, so that all value comes from a few, as sweeps bring it."""
+    sample = np.sort(model.rewards[:: 1 + model.n_states // 100].max(axis=1))
+    return bool(np.count_nonzero(sample == sample[len(sample) // 2]) > len(sample) / 2)
+
+
 class _Sweeper:
     """Gauss-Seidel sweeps that move outwards from the states where the rewards are best."""
 
@@ -116,9 +125,6 @@ class _Sweeper:
         self._sweeps = sweeps.Sweeps(model, order)
         # Enough sweeps for news to cross the model, unless it is narrow enough for elimination.
         self.crossing = min(30 + depth / 2, 8 + 2 * model.n_states / max(depth, 1))
-        # Where most states pay alike, all value comes from a few goals, as sweeps bring it.
-        alike = np.count_nonzero(outlook == outlook[order[len(order) // 2]]) > len(order) / 2
-        self.patience = self.crossing * (4 if alike else 0.5)
 
     def restart(self, iterate: Iterate, *, from_below: bool) -> None:
         """From a lower bound, each state turns at once to the successors that have heard news."""

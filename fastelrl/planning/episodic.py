@@ -61,7 +61,7 @@ def solve(mdp: MDP, start: Floats | None, max_iter: int) -> Result:
 @np.errstate(all="ignore")
 def evaluate(chain: Model) -> tuple[Floats, float]:
     """The values of a model with one action, and a bound on their error."""
-    rewards = chain.parts()[4]
+    rewards = chain.rewards
     endless = Links(chain).endless(np.ones(rewards.shape, bool))
     if (endless & (rewards != 0)).any():
         state = (endless & (rewards != 0)).argmax()

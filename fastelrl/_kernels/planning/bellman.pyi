@@ -11,6 +11,7 @@ class Model:
     n_states: int
     n_actions: int
     n_entries: int
+    rewards: NDArray[np.float64]
     gamma: float
     is_dense: bool
     is_discounted: bool

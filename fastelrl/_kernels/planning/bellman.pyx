@@ -60,6 +60,10 @@ cdef class Model:
         return self.rows.n_entries
 
     @property
+    def rewards(self):
+        return self.arrays[4]
+
+    @property
     def gamma(self):
         return self.rows.gamma
 
