@@ -19,6 +19,8 @@ _NEARLY_ONE = 1 - 1e-6
 # Relative to the values, a loop that gains less than this is taken to gain nothing.
 _LEAST_GAIN = 1e-10
 _NEARLY_CERTAIN = 1e-8
+# Matrix entries to read without progress, about a second's worth, before a sum is given up.
+_PATIENCE = 1e9
 
 
 class _Unbounded(ValueError):
@@ -33,20 +35,22 @@ def _unbounded_gain(state: np.integer) -> _Unbounded:
     return _Unbounded(state, "a policy can collect rewards there for ever")
 
 
-def _require_finite(values: Floats) -> None:
-    if not np.isfinite(values).all():
-        raise _Unbounded(np.isfinite(values).argmin(), "episodes can last too long to add up")
+def _require_solved(values: Floats, residual: float, rewards: Floats) -> None:
+    """A residual the size of the rewards leaves no digit of the values."""
+    if not residual <= np.abs(rewards).max() / 10:
+        raise _Unbounded(np.abs(values).argmax(), "episodes can last too long to add up")
 
 
 @np.errstate(all="ignore")
 def solve(mdp: MDP, start: Floats | None, max_iter: int) -> Result:
     planner = _Planner(mdp, max_iter)
-    rewards = planner.rewards
-    guess = planner.guess(mdp.choice_rewards, start)
-    policy = planner.mend(guess, planner.can_rest, planner.homeward())
-    values, policy, gains, noise = planner.improve(rewards, policy, None)
+    homeward = planner.homeward()
+    guess = planner.mend(planner.guess(mdp.choice_rewards, start), planner.can_rest, homeward)
+    try:
+        values, policy, gains, noise = planner.improve(planner.rewards, guess, None)
+    except _Unbounded:  # the fault may be the guess's, if it drifts away from the end
+        values, policy, gains, noise = planner.improve(planner.rewards, homeward, None)
 
-    _require_finite(values)
     best = gains >= -noise
     quick = planner.quickest(best, policy)
     earned, steps, error = planner.earnings(quick, values)
@@ -68,7 +72,7 @@ def evaluate(chain: Model) -> tuple[Floats, float]:
         raise _Unbounded(state, "the policy never ends from there, and its rewards never stop")
     sums = _Sums(chain.chain((~endless).astype(float), 1.0))
     values, residual = sums.of(rewards[:, 0], None)
-    _require_finite(values)
+    _require_solved(values, residual, rewards)
     return values, sums.error(residual)[1]
 
 
@@ -82,18 +86,25 @@ class _Sums:
         """The sums, and a bound on their residual."""
         *rows, _, ending = self._chain.parts()
         chain = Model(*rows, rewards[:, None], ending, 1.0)
-        values = np.zeros(len(rewards)) if start is None else start.copy()
+        values = np.zeros(len(rewards)) if start is None or not rewards.any() else start.copy()
         policy = np.zeros(len(rewards), np.intp)
-        least, n_stale = np.inf, 0
+        # Rounds, and products, that may go by without halving the residual.
+        max_products = _PATIENCE / (chain.n_entries + chain.n_states) + 10 * chain.n_states**0.5
+        least, n_stale, n_products = np.inf, 0, 0
         while True:
             target = chain.q_values(values)[:, 0]
             residual = np.abs(target - values).max()
             noise = 2 * chain.rounding * max(np.abs(values).max(), np.abs(target).max())
-            least, n_stale = (residual, 0) if residual < least / 2 else (least, n_stale + 1)
-            if residual <= max(noise, enough) or n_stale > 20 or not np.isfinite(residual):
+            if residual < least / 2:
+                least, n_stale, n_products = residual, 0, 0
+            if (
+                not max(noise, enough) < residual < np.inf
+                or n_stale > 20
+                or n_products > max_products
+            ):
                 return target, float(residual + noise)
-            share = max(noise, enough) / 8 / residual
-            n_stale += 10 * self._solver.correct(policy, target, values, share).direct
+            made = self._solver.correct(policy, target, values, max(noise, enough) / 8 / residual)
+            n_stale, n_products = n_stale + 1 + 10 * made.direct, n_products + made.n_products
 
     def error(self, residual: float) -> tuple[Floats, float]:
         """The expected steps to the end, and the error that a residual can add up to over them."""
@@ -128,7 +139,8 @@ class _Planner:
 
     def guess(self, rewards: Floats, start: Floats | None) -> Actions:
         model = model_of(self.mdp, rewards, _NEARLY_ONE)
-        return discounted.solve(model, "auto", start, 1e-4 * model.reward_range, 30)[1]
+        max_iter = 12 + min(1_000, 10**6 // (1 + model.n_entries))
+        return discounted.solve(model, "auto", start, 1e-4 * model.reward_range, max_iter)[1]
 
     def homeward(self) -> Actions:
         actions = self.links.homeward(self.mdp.available, self.can_rest)
@@ -147,7 +159,9 @@ class _Planner:
         """Policy iteration. Returns values, policy, every action's gain, and their rounding."""
         seen = set()
         while True:
-            values, residual = self.sums(policy).of(rewards[self.states, policy], values)
+            paid = rewards[self.states, policy]
+            values, residual = self.sums(policy).of(paid, values)
+            _require_solved(values, residual, paid)
             gains = rewards - values[:, None]
             gains[:, :-1] += self.unpaid.q_values(values)
             self.n_backups += 1

@@ -119,6 +119,26 @@ def test_absorbing_states_serve_as_terminal_ones():
     assert solution.values == pytest.approx(fe.solve(mdp).values, abs=1e-7)
 
 
+def test_episodes_too_long_to_add_up_are_refused():
+    """Against this drift, the end takes about 9**60 steps to reach."""
+    walk = sparse.diags_array([np.full(59, 0.1), np.full(59, 0.9)], offsets=[-1, 1]).toarray()
+    walk[-1, -1] = 0.9
+    mdp = fe.MDP(walk[:, None], np.ones((60, 1)), 1, terminal=np.arange(60) == 0)
+    for call in (fe.solve, lambda mdp: fe.evaluate(mdp, np.zeros(60, int))):
+        with pytest.raises(ValueError, match="too long"):
+            call(mdp)
+
+
+@pytest.mark.parametrize(("n", "leak"), [(60, 0), (400, 0), (400, 1e-30)])
+def test_a_corridor_in_which_the_first_action_drifts_away(n, leak):
+    states = np.arange(n)
+    back, forth = np.eye(n)[np.maximum(states - 1, 0)], np.eye(n)[np.minimum(states + 1, n - 1)]
+    transitions = np.stack([0.9 * back + 0.1 * forth, 0.1 * back + 0.9 * forth], axis=1) + leak
+    solution = fe.solve(fe.MDP(transitions, -np.ones((n, 2)), 1, terminal=states == n - 1))
+    assert solution.policy[:-1].all()
+    assert solution.values[n // 2] == pytest.approx(-(n // 2 - 1) / 0.8)
+
+
 def test_a_long_random_walk_matches_its_closed_form():
     n = 3000
     walk = sparse.diags_array([np.full(n - 1, 0.5)] * 2, offsets=[-1, 1])
