@@ -19,5 +19,11 @@ class Reader:
     ) -> None: ...
     def code(self, cells: NDArray) -> NDArray: ...
     def posterior(
-        self, pooled: NDArray, cells: NDArray, code: NDArray, shifts: NDArray, n_pairs: int
+        self,
+        pooled: NDArray,
+        cells: NDArray,
+        code: NDArray,
+        offsets: NDArray,
+        n_pairs: int,
+        shared_only: bool = False,
     ) -> tuple[NDArray, ...]: ...

@@ -138,16 +138,15 @@ cdef class Reader:
         return result
 
     def posterior(
-        self, cnp.ndarray pooled, cnp.ndarray cells, code, shifts, Py_ssize_t n_pairs
+        self, cnp.ndarray pooled, cnp.ndarray cells, code, offsets, Py_ssize_t n_pairs,
+        bint shared_only=False,
     ):
-        """The posterior of the task that has `cells`, given its padded code.
-
-        `shifts` has a row for each slot: its reward offset, what to add to its predicted chance
-        and, in a block's first slot, what to add to the block's predicted reward.
+        """The posterior of the task that has `cells`, given its padded code and slots' offsets.
 
         Returns each pooled cell's chance and reward offset, and each pair's reward level, the
         variance of that level, the strength of the Dirichlet about those chances, and the share of
-        the pool's chance of a new outcome that is left once the task's own rows are trusted.
+        the pool's chance of a new outcome that is left once the task's own rows are trusted. With
+        `shared_only`, variances and strengths leave out the task's own departure.
         """
         cdef Py_ssize_t n = len(pooled), n_own = len(cells), pair, i, work = 0
         result = np.zeros(n), np.zeros(n), *[np.empty(n_pairs) for _ in range(4)]
@@ -164,7 +163,7 @@ cdef class Reader:
         cdef double* strength = floats(result[4])
         cdef double* exposure = floats(result[5])
         cdef const double* z = floats(code)
-        cdef const double* shift = floats(shifts)
+        cdef const double* of_slots = floats(offsets)
         cdef Py_ssize_t start, end = 0, own_end = 0, block = 0, n_visits = 0
         cdef double[2][3] odd
         with nogil:
@@ -176,7 +175,7 @@ cdef class Reader:
                 pair = pool[start].pair
                 block = self.find_block(pair, block)
                 level[pair] = self.predict(
-                    block, pool + start, end - start, z, shift, chance + start, offset + start,
+                    block, pool + start, end - start, z, of_slots, chance + start, offset + start,
                     &moves[pair], &pays[pair],
                 )
                 if own_end < n_own and own[own_end].pair == pair:
@@ -201,13 +200,15 @@ cdef class Reader:
                 offset[i] *= self.unit
             for pair in range(n_pairs):
                 level[pair] = self.origin + self.unit * level[pair]
+                if shared_only:
+                    pays[pair].departure, moves[pair].departure = 0, 1e-12
                 variance[pair] = (pays[pair].departure + pays[pair].doubt) * self.unit * self.unit
                 strength[pair] = moves[pair].noise / (moves[pair].departure + moves[pair].doubt)
         return result
 
     cdef double predict(
         self, Py_ssize_t block, const Cell* pool, Py_ssize_t n, const double* z,
-        const double* shifts, double* chance, double* offset, Belief* moves, Belief* pays,
+        const double* of_slots, double* chance, double* offset, Belief* moves, Belief* pays,
     ) noexcept nogil:
         """What the other tasks say of one pair; returns its reward level.
 
@@ -219,7 +220,7 @@ cdef class Reader:
         if known:
             first, last = self.slot_start[block], self.slot_start[block + 1]
             moves[0], pays[0] = self.moves.belief(block, z), self.pays.belief(block, z)
-            level = self.pays.predict(block, z) + shifts[3 * first + 2]
+            level = self.pays.predict(block, z)
             late, late_level = -self.rows[block], -self.rows[block] * self.pooled_level[block]
         else:
             block = self.n_blocks
@@ -229,8 +230,8 @@ cdef class Reader:
         for i in range(n):
             if j < last and self.outcome[j] == pool[i].outcome:
                 share = LEAST_SHARE * self.count[j] / self.rows[block]
-                chance[i] = max(self.moves.predict(j, z) + shifts[3 * j + 1], share)
-                offset[i] = shifts[3 * j]
+                chance[i] = max(self.moves.predict(j, z), share)
+                offset[i] = of_slots[j]
                 total += chance[i]
                 j += 1
             late += pool[i].count

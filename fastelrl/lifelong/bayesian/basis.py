@@ -10,12 +10,12 @@ from fastelrl._kernels.posterior import Reader
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.factors import find_factors
 from fastelrl.lifelong.bayesian.novelty import Novelty
+from fastelrl.lifelong.bayesian.offsets import Offsets
 from fastelrl.lifelong.bayesian.panel import Panel, Places
 from fastelrl.lifelong.bayesian.part import Loadings, padded
 from fastelrl.lifelong.bayesian.patterns import reward_patterns, transition_patterns
 from fastelrl.lifelong.bayesian.rewards import reward_part
 from fastelrl.lifelong.bayesian.scaling import UsualRewards
-from fastelrl.lifelong.bayesian.shifts import Shifts, coherent_error
 from fastelrl.lifelong.bayesian.transitions import transition_part
 from fastelrl.mdp.counts import Cells
 
@@ -25,7 +25,7 @@ class Basis:
     """Block b is `pair[b]`; `transition_loadings` has a row for each slot, as does `outcome`."""
 
     reader: Reader
-    shifts: Shifts
+    offsets: Offsets
     usual: UsualRewards
     novelty: Novelty
     pair: Places
@@ -47,25 +47,25 @@ def fit_basis(tasks: list[Cells], n_states: int, n_actions: int, max_rank: int) 
     transitions = transition_part(panel)
     rewards, table = reward_part(panel, len(tasks))
     if rank:
-        transitions.patterns[:] = transition_patterns(panel, table.pooled_level)
+        transitions.patterns[:] = transition_patterns(
+            panel, table.pooled_level, table.offset, transitions.variety
+        )
         rewards.patterns[:] = reward_patterns(panel, table.pooled_level)
     moments, priors = find_factors([transitions, rewards], len(tasks), rank)
     moves, pays = transitions.solve(moments, priors[0]), rewards.solve(moments, priors[1])
     pays.levels[:] += table.pooled_level
 
-    shifts = Shifts(
-        table.offset[:, None] * [1.0, 0.0, 0.0],
+    offsets = Offsets(
+        table.offset,
         np.sqrt(table.offset_doubt),
-        coherent_error(transitions, priors[0], moves),
-        coherent_error(rewards, priors[1], pays),
+        panel.pooled,
         panel.slot_start[:-1],
         panel.n_slots,
-        panel.pooled,
     )
     unscaled = all(task.scale == 1 for task in scaled)
     reader = Reader(panel, transitions.side(moves), rewards.side(pays), table, unscaled)
     in_units = table.unit * pays.columns()
     in_units[:, 0] += table.origin
     return Basis(
-        reader, shifts, usual, Novelty.of(panel), panel.pair, panel.outcome, moves, in_units
+        reader, offsets, usual, Novelty.of(panel), panel.pair, panel.outcome, moves, in_units
     )

@@ -4,12 +4,22 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from fastelrl import checks
+from fastelrl._kernels.cells import has_ending
 from fastelrl.atomic import Step
 from fastelrl.checks import Floats, Seed
-from fastelrl.lifelong.bayesian.assessment import Assessment, assess, logged_behaviour
+from fastelrl.lifelong import plans
+from fastelrl.lifelong.bayesian.assessment import (
+    Assessment,
+    flattery,
+    logged_behaviour,
+    misfit,
+    summarise,
+    worth,
+)
 from fastelrl.lifelong.bayesian.checkpoint import (
     ONLINE_GROWTH,
     SETTLED_GROWTH,
@@ -21,13 +31,14 @@ from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.learner import Learner
 from fastelrl.lifelong.ledger import NO_CELLS
 from fastelrl.lifelong.mbelrl import Codes
-from fastelrl.mdp.counts import ENDING, Cells
+from fastelrl.mdp.counts import Cells
 from fastelrl.mdp.model import MDP
 from fastelrl.mdp.policies import action_probabilities
 from fastelrl.storage import State
 from fastelrl.tasks import Task
 
 MAX_RANK = 64
+N_JOLTS = 20
 
 
 class _Hierarchical(Learner):
@@ -80,7 +91,7 @@ class _Hierarchical(Learner):
         return self._posterior(task).mean(self._ledger.episodic)
 
     def _estimate_for_scoring(self, task: Task | None, cells: Cells) -> Estimate:
-        episodic = self._ledger.episodic or bool((cells["outcome"] == ENDING).any())
+        episodic = self._ledger.episodic or has_ending(cells)
         return self._posterior(task).mean(episodic)
 
     def _learned_state(self) -> State:
@@ -138,7 +149,7 @@ class BayesianMBELRL(_Hierarchical):
             checks.require_memory(8.0 * np.prod(shape, dtype=float), "transition_basis")
             columns = np.zeros(shape)
             if basis is not None:
-                columns[basis.pair.repeat(basis.shifts.n_slots), basis.outcome] = (
+                columns[basis.pair.repeat(basis.offsets.n_slots), basis.outcome] = (
                     basis.transition_loadings.columns()
                 )
             return columns.reshape(-1, shape[2])
@@ -183,7 +194,8 @@ class BayesianMBELRL(_Hierarchical):
     ) -> Assessment:
         """What a policy is worth in the task, with a 90% interval, and whether it beats a baseline.
 
-        A plan's value in its own model flatters it, so this evaluates it in posterior draws. It
+        A plan's value in its own model flatters it, so this evaluates it in posterior draws, takes
+        off what planning gained from noise, and checks the result against the task's own rows. It
         allows for too few rows, and not for confounding or for a task that changes over time.
 
         Args:
@@ -205,11 +217,26 @@ class BayesianMBELRL(_Hierarchical):
                     rival = action_probabilities(mean, baseline)
                 except ValueError as error:
                     raise ValueError(f"baseline: {error}") from None
-            posterior = self._posterior(task)
-            drawn = (posterior.draw(rng, exploring=False) for _ in range(n_draws))
-            return assess(
-                (self._build_model(d, task, untried="allow") for d in drawn), chosen, rival
-            )
+            return summarise(*self._draw_values(task, mean, [chosen, rival], rng, n_draws).T)
+
+    def _draw_values(
+        self, task: Task | None, mean: MDP, policies: list[Floats], rng: Generator, n_draws: int
+    ) -> Floats:
+        """(draws, policies) values in posterior draws, plus `misfit` and less `flattery`."""
+        posterior, plan = self._posterior(task), self.policy(task)
+        build = partial(self._build_model, task=task, untried="allow")
+        drawn = (build(posterior.draw(rng, exploring=False)) for _ in range(n_draws))
+        values = np.array([[worth(model, policy) for policy in policies] for model in drawn])
+
+        cells = self._ledger.cells.get(task, NO_CELLS)  # type: ignore[arg-type]
+        shift, error = np.transpose([misfit(mean, policy, cells) for policy in policies])
+        values += shift + error * rng.standard_normal((n_draws, 1))
+
+        for first in range(N_JOLTS):
+            jolted = posterior.jolt(rng)
+            trial = build(jolted), plans.plan(self._build_model(jolted, task)).policy
+            values[first::N_JOLTS] -= [flattery(mean, policy, plan, *trial) for policy in policies]
+        return values
 
     def _settings(self) -> dict[str, Any]:
         return {"max_rank": self._max_rank}

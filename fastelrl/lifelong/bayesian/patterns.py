@@ -11,6 +11,9 @@ from fastelrl.lifelong.bayesian.panel import Panel
 from fastelrl.mdp.counts import sum_by
 
 HORIZON = 10
+# The length of a drift, in the chi-square metric. It is the same at every pair, since a pair's own
+# variety is only that of the tasks which go there, and those are often alike.
+DRIFT = 0.3
 
 
 def reward_patterns(panel: Panel, level: Floats) -> Floats:
@@ -20,8 +23,8 @@ def reward_patterns(panel: Panel, level: Floats) -> Floats:
     return np.column_stack([np.ones(len(level)), level / np.sqrt(share @ level**2 + 1e-6)])
 
 
-def transition_patterns(panel: Panel, level: Floats) -> Floats:
-    """(slots, 2): a drift towards states of high value, and one towards the usual outcome."""
+def transition_patterns(panel: Panel, level: Floats, offset: Floats, variety: Floats) -> Floats:
+    """(slots, 2): a drift towards outcomes of high return, and one towards the usual outcome."""
     state, n_states = panel.pair // panel.n_actions, panel.n_states
     share = 1 / np.maximum(sum_by(state, panel.block_rows, n_states + 1), 1)
     reward = sum_by(state, panel.block_rows * level, n_states + 1) * share
@@ -30,7 +33,8 @@ def transition_patterns(panel: Panel, level: Floats) -> Floats:
     value = reward  # of the logged behaviour; the last entry is the ending's
     for _ in range(HORIZON):
         value = reward + sum_by(origin, step * value[panel.outcome], n_states + 1)
-    return np.column_stack([_tilt(panel, value[panel.outcome]), _tilt(panel, panel.pooled)])
+    tilts = [_tilt(panel, offset + 0.9 * value[panel.outcome]), _tilt(panel, panel.pooled)]
+    return np.column_stack(tilts) * (DRIFT / np.sqrt(variety)).repeat(panel.n_slots)[:, None]
 
 
 def _tilt(panel: Panel, height: Floats) -> Floats:

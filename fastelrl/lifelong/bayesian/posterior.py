@@ -36,7 +36,7 @@ class Posterior:
         if basis is None:
             return self._from_nothing(np.zeros(n_pairs), episodic)
         chances, offsets, levels, _, _, exposure = basis.reader.posterior(
-            self._pooled, self._own.cells, self._code[0], basis.shifts.mean, n_pairs
+            self._pooled, self._own.cells, self._code[0], basis.offsets.mean, n_pairs
         )
         elsewhere = exposure * basis.novelty.far / (basis.novelty.far + self._ledger.slots.visits)
         return self._estimate(chances, offsets, levels, elsewhere, episodic)
@@ -47,16 +47,34 @@ class Posterior:
             return self._from_nothing(rng.standard_normal(n_pairs), episodic)
         code = self._code[0].copy()
         code[: self._rank] += self._root @ rng.standard_normal(self._rank)
-        chances, offsets, levels, variances, strengths, exposure = basis.reader.posterior(
-            self._pooled, self._own.cells, code, basis.shifts.draw(rng), n_pairs
-        )
-        strengths = np.maximum(strengths, LEAST_STRENGTH).take(self._pooled["pair"])
-        weights = rng.standard_gamma(strengths * chances) + 1e-300 * chances
-        levels += np.sqrt(variances) * rng.standard_normal(n_pairs)
+        weights, offsets, levels, exposure = self._draw_given(basis, code, rng, shared_only=False)
         novelty = max(basis.novelty.anywhere, LEAST_NOVELTY_TO_EXPLORE * exploring)
         visits = self._ledger.slots.visits
         elsewhere = np.where(visits > 0, exposure * rng.beta(novelty, np.maximum(visits, 1)), 1)
         return self._estimate(weights, offsets, levels, elsewhere, episodic)
+
+    def jolt(self, rng: np.random.Generator) -> Estimate:
+        """The mean, as it might be with other luck in the rows that the basis was fitted to."""
+        basis, episodic = self._basis, self._ledger.episodic
+        if basis is None:
+            return self.mean(episodic)
+        weights, offsets, levels, exposure = self._draw_given(
+            basis, self._code[0], rng, shared_only=True
+        )
+        elsewhere = exposure * basis.novelty.far / (basis.novelty.far + self._ledger.slots.visits)
+        return self._estimate(weights, offsets, levels, elsewhere, episodic)
+
+    def _draw_given(
+        self, basis: Basis, code: Floats, rng: np.random.Generator, shared_only: bool
+    ) -> tuple[Floats, Floats, Floats, Floats]:
+        n_pairs = self._ledger.n_pairs
+        chances, offsets, levels, variances, strengths, exposure = basis.reader.posterior(
+            self._pooled, self._own.cells, code, basis.offsets.draw(rng), n_pairs, shared_only
+        )
+        strengths = np.maximum(strengths, LEAST_STRENGTH).take(self._pooled["pair"])
+        weights = rng.standard_gamma(strengths * chances) + 1e-300 * chances
+        levels += np.sqrt(variances) * rng.standard_normal(n_pairs)
+        return weights, offsets, levels, exposure
 
     @cached_property
     def _root(self) -> Floats:

@@ -161,8 +161,10 @@ class Basis:
         step = 0.9 * of_state @ self.pooled
         for _ in range(10):
             value = reward + step @ value
-        heights = self.centred(np.array([value[self.outcome], self.share]), self.share)
-        lengths = np.sqrt(self.by_block(self.share * heights**2) + 1e-6)[:, self.block]
+        heights = np.array([self.offset + 0.9 * value[self.outcome], self.share])
+        heights = self.centred(heights, self.share)
+        lengths = (self.by_block(self.share * heights**2) + 1e-6) * self.moves.variety
+        lengths = np.sqrt(lengths)[:, self.block] / 0.3
         level = self.level - np.average(self.level, weights=self.rows)
         level /= np.sqrt(np.average(level**2, weights=self.rows) + 1e-6)
         return (self.share * heights / lengths).T, np.c_[np.ones(len(level)), level]

@@ -65,16 +65,28 @@ def test_a_seed_fixes_the_result_and_nothing_changes(world):
     assert pickle.dumps(learner) == before
 
 
-@pytest.mark.parametrize("family", [fe.domains.clustered, fe.domains.unrelated, fe.domains.windy])
-def test_the_interval_covers_the_plan_s_true_value(family):
+@pytest.mark.parametrize("name", ["clustered", "unrelated", "windy", "shops", "queues"])
+def test_the_interval_covers_the_plan_s_true_value(name):
     inside = []
     for seed in range(8):
-        tasks, logs = logged(family, 30, 100, seed)
+        tasks, logs = logged(getattr(fe.domains, name), 30, 100, seed)
         learner = unfitted(tasks).fit(logs)
         for task in range(12):
             low, high = learner.assess(task, rng=seed, n_draws=39).interval
             inside.append(low <= fe.evaluate(tasks[task], learner.policy(task))[0] <= high)
     assert 0.8 <= np.mean(inside) <= 0.97
+
+
+def test_the_best_of_many_equal_actions_is_flattered_less():
+    def claims(seed):
+        rng = np.random.default_rng(seed)
+        state, action = rng.integers(2, size=400), rng.integers(20, size=400)
+        rows = fe.Transitions(state, action, state, rng.integers(2, size=400))
+        learner = fe.BayesianMBELRL(2, 20).fit({0: rows[:200], 1: rows[200:]})
+        return fe.solve(learner.model(0)).values.mean(), learner.assess(0, rng=0, n_draws=20).value
+
+    planned, assessed = np.mean([claims(seed) for seed in range(10)], axis=0) - 10
+    assert 0 < assessed < 0.75 * planned
 
 
 def test_a_plan_is_compared_with_the_logged_behaviour_or_a_baseline(world):
@@ -83,7 +95,9 @@ def test_a_plan_is_compared_with_the_logged_behaviour_or_a_baseline(world):
     result = learner.assess(0, rng=0)
     assert result.interval[0] < result.value < result.interval[1]
     assert result.chance_better > 0.95
-    assert result.baseline_value == pytest.approx(fe.evaluate(tasks[0], uniform)[0], abs=3)
+    claimed = [learner.assess(task, rng=0, n_draws=20).baseline_value for task in range(10)]
+    errors = [value - fe.evaluate(tasks[task], uniform)[0] for task, value in enumerate(claimed)]
+    assert np.abs(errors).mean() < 2
     assert learner.assess(0, uniform, baseline=plan, rng=0).chance_better < 0.05
     assert learner.assess(0, baseline=plan, rng=0).chance_better == 0.5
     assert np.ptp(learner.assess(None, rng=0).interval) > np.ptp(result.interval)
