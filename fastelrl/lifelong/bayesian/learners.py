@@ -11,7 +11,6 @@ from fastelrl import checks
 from fastelrl._kernels.cells import has_ending
 from fastelrl.atomic import Step
 from fastelrl.checks import Floats, Seed
-from fastelrl.lifelong import plans
 from fastelrl.lifelong.bayesian.assessment import (
     Assessment,
     flattery,
@@ -34,6 +33,7 @@ from fastelrl.lifelong.mbelrl import Codes
 from fastelrl.mdp.counts import Cells
 from fastelrl.mdp.model import MDP
 from fastelrl.mdp.policies import action_probabilities
+from fastelrl.planning import solve
 from fastelrl.storage import State
 from fastelrl.tasks import Task
 
@@ -234,7 +234,7 @@ class BayesianMBELRL(_Hierarchical):
 
         for first in range(N_JOLTS):
             jolted = posterior.jolt(rng)
-            trial = build(jolted), plans.plan(self._build_model(jolted, task)).policy
+            trial = build(jolted), solve(self._build_model(jolted, task), tol=None).policy
             values[first::N_JOLTS] -= [flattery(mean, policy, plan, *trial) for policy in policies]
         return values
 
