@@ -1,6 +1,6 @@
 """Optimal values and policies of finite MDPs, with bounds on their error."""
 
-from fastelrl.planning.batch import solve_batch, solve_many
+from fastelrl.planning.batch import solve_batch
 from fastelrl.planning.evaluation import backup, evaluate, normalized_score
 from fastelrl.planning.solution import Solution
 from fastelrl.planning.solver import solve
@@ -12,5 +12,4 @@ __all__ = [
     "normalized_score",
     "solve",
     "solve_batch",
-    "solve_many",
 ]

@@ -1,6 +1,5 @@
 """Many MDPs in one call."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from fastelrl._kernels.planning.bellman import MAX_CONTRACTION, is_small
 from fastelrl.checks import Floats
 from fastelrl.mdp import MDP
 from fastelrl.planning.solution import Solution
-from fastelrl.planning.solver import is_sound, plan, solve, warn_of_error
+from fastelrl.planning.solver import is_sound, plan, warn_of_error
 
 
 def solve_batch(
@@ -77,14 +76,6 @@ def solve_batch(
     if not converged.all():
         warn_of_error(bounds.max(), tol, f"rounding allows no less in MDP {bounds.argmax()}")
     return Solution(values, policy, converged, bounds, n_iter, q_values.view)
-
-
-def solve_many(mdps: Sequence[MDP], *, tol: float | None = None) -> list[Solution]:
-    """Solves models that are already built. By default, `tol` follows each one's rewards.
-
-    A small one takes a single kernel call, which is quicker than stacking it for `solve_batch`.
-    """
-    return [solve(mdp, tol=tol) for mdp in mdps]
 
 
 def _read_gammas(gamma: Any, n_models: int) -> Floats:

@@ -66,7 +66,8 @@ def _policy_iteration(
                 else:
                     iterate.back_up()
                     sweeper.restart(iterate, from_below=True)
-                patience = sweeper.crossing * (4 if _has_goals(model) else 0.5)
+                steered = model.n_actions > 1 and _has_goals(model)
+                patience = sweeper.crossing * (4 if steered else 0.5)
                 sweeper.run(iterate, 20 * sweeper.crossing, patience)
         elif sweeper and (iterate.n_changed or n_products > _MANY_PRODUCTS):
             iterate.values[:] += offset

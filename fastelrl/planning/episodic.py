@@ -23,22 +23,21 @@ _NEARLY_CERTAIN = 1e-8
 _PATIENCE = 1e9
 
 
-class _Unbounded(ValueError):
-    def __init__(self, state: np.integer, reason: str) -> None:
-        super().__init__(
-            f"at gamma = 1 the value of state {state} is unbounded or undefined: {reason}. "
-            "Use a lower gamma or a horizon, or mark where episodes end"
-        )
+def _unbounded(state: np.integer, reason: str) -> ValueError:
+    return ValueError(
+        f"at gamma = 1 the value of state {state} is unbounded or undefined: {reason}. "
+        "Use a lower gamma or a horizon, or mark where episodes end"
+    )
 
 
-def _unbounded_gain(state: np.integer) -> _Unbounded:
-    return _Unbounded(state, "a policy can collect rewards there for ever")
+def _unbounded_gain(state: np.integer) -> ValueError:
+    return _unbounded(state, "a policy can collect rewards there for ever")
 
 
 def _require_solved(values: Floats, residual: float, rewards: Floats) -> None:
     """A residual the size of the rewards leaves no digit of the values."""
     if not residual <= np.abs(rewards).max() / 10:
-        raise _Unbounded(np.abs(values).argmax(), "episodes can last too long to add up")
+        raise _unbounded(np.abs(values).argmax(), "episodes can last too long to add up")
 
 
 @np.errstate(all="ignore")
@@ -48,7 +47,7 @@ def solve(mdp: MDP, start: Floats | None, max_iter: int) -> Result:
     guess = planner.mend(planner.guess(mdp.choice_rewards, start), planner.can_rest, homeward)
     try:
         values, policy, gains, noise = planner.improve(planner.rewards, guess, None)
-    except _Unbounded:  # the fault may be the guess's, if it drifts away from the end
+    except ValueError:  # the fault may be the guess's, if it drifts away from the end
         values, policy, gains, noise = planner.improve(planner.rewards, homeward, None)
 
     best = gains >= -noise
@@ -69,7 +68,7 @@ def evaluate(chain: Model) -> tuple[Floats, float]:
     endless = Links(chain).endless(np.ones(rewards.shape, bool))
     if (endless & (rewards != 0)).any():
         state = (endless & (rewards != 0)).argmax()
-        raise _Unbounded(state, "the policy never ends from there, and its rewards never stop")
+        raise _unbounded(state, "the policy never ends from there, and its rewards never stop")
     sums = _Sums(chain.chain((~endless).astype(float), 1.0))
     values, residual = sums.of(rewards[:, 0], None)
     _require_solved(values, residual, rewards)
@@ -127,7 +126,7 @@ class _Planner:
         self.can_rest = np.asarray(self.rests.any(axis=1))
         stuck = self.links.stuck(mdp.available, self.can_rest)
         if stuck.any():
-            raise _Unbounded(stuck.argmax(), "no policy ends from there, and rewards never stop")
+            raise _unbounded(stuck.argmax(), "no policy ends from there, and rewards never stop")
         self.rewards = np.column_stack([mdp.choice_rewards, np.where(self.can_rest, 0, -np.inf)])
 
     def taken(self, policy: Actions) -> tuple[Flags, Flags]:
@@ -157,7 +156,7 @@ class _Planner:
         self, rewards: Floats, policy: Actions, values: Floats | None, limit: Floats | None = None
     ) -> tuple[Floats, Actions, Floats, float]:
         """Policy iteration. Returns values, policy, every action's gain, and their rounding."""
-        seen = set()
+        seen, n_trifling = set(), 0
         while True:
             paid = rewards[self.states, policy]
             values, residual = self.sums(policy).of(paid, values)
@@ -177,7 +176,10 @@ class _Planner:
                 better[stuck] = policy[stuck]
             seen.add(hash(policy.tobytes()))
             too_high = limit is not None and not (values <= limit).all()
-            if hash(better.tobytes()) in seen or self.n_backups >= self.max_iter or too_high:
+            # Gains near the rounding level can trickle on for hundreds of rounds.
+            n_trifling += gains.max() <= 32 * noise
+            finished = hash(better.tobytes()) in seen or n_trifling > 2
+            if finished or too_high or self.n_backups >= self.max_iter:
                 return values, policy, gains, float(noise)
             policy = better
 
@@ -209,12 +211,12 @@ class _Planner:
         certain = values >= cap * (1 - _NEARLY_CERTAIN)
         policy = np.where(certain, self.mdp.n_actions, policy)
         limit = values + 0.01 * size + noise
-        for bonus in noise * np.array([2, 32, 512]):
+        for bonus in max(noise, gains.max()) * np.array([2, 32, 512]):
             rewards = self.rewards + bonus * paid
             rewards[certain, :-1], rewards[certain, -1] = -np.inf, cap[certain] + bonus
             try:
                 raised, policy, left, slack = self.improve(rewards, policy, values, limit)
-            except _Unbounded:
+            except ValueError:
                 break
             if (left <= np.where(paid, bonus - slack / 2, max(bonus, slack))).all():
                 return np.minimum(raised, cap + noise)

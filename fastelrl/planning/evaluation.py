@@ -13,6 +13,7 @@ from fastelrl.mdp import MDP
 from fastelrl.mdp.policies import action_probabilities
 from fastelrl.planning import discounted, episodic
 from fastelrl.planning.models import model_of, q_values
+from fastelrl.planning.reachability import Links
 from fastelrl.planning.solver import solve
 
 # Relative errors: what `evaluate` aims for, and what it will not pass over in silence.
@@ -60,7 +61,12 @@ def normalized_score(mdp: MDP, policy: ArrayLike) -> float:
 
     It is 1 where the uniform policy is itself optimal.
     """
-    earned = mdp.initial @ evaluate(mdp, policy)
+    checks.instance_of("mdp", mdp, MDP)
+    chain = _chain(mdp, model_of(mdp), checks.numeric_array("policy", policy), mdp.gamma)
+    if not chain.is_discounted:  # a loop that the start never leads to does no harm
+        visited = Links(chain).reachable(np.ones((mdp.n_states, 1), bool), mdp.initial > 0)
+        chain = chain.chain(visited[:, None].astype(float), mdp.gamma)
+    earned = mdp.initial @ _values(chain)[0]
     uniform, error = _values(model_of(mdp).chain(action_probabilities(mdp, None), mdp.gamma))
     best = solve(mdp, tol=None)
     optimal, optimal_error = _values(_chain(mdp, model_of(mdp), best.policy, mdp.gamma))

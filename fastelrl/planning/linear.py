@@ -4,6 +4,7 @@ Work is counted, not timed, so that results repeat. Its unit is one sparse entry
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +13,7 @@ from fastelrl._kernels.planning.bellman import Model
 from fastelrl._kernels.planning.elimination import Elimination
 from fastelrl._kernels.planning.krylov import PolicySystem
 from fastelrl.checks import Floats
+from fastelrl.planning.factors import Factoriser
 from fastelrl.planning.solution import Actions
 
 # Beyond this contraction, rounding the probabilities to float32 would disturb the correction.
@@ -51,6 +53,10 @@ class PolicySolver:
         self._elimination: Elimination | None = None
         self._direct_work = math.inf  # of the last direct solve, if it was within its budget
         self._debt = 0.0  # iterative work to do before a direct solve is worth another try
+        self._total_work = 0.0
+        self._may_factorise = model.n_actions == 1 and not (model.is_dense or model.has_spread)
+        self._factoriser: Factoriser | None = None
+        self._solve_by_factors: Callable[[Floats], Floats] | None = None
 
     def correct(self, policy: Actions, target: Floats, values: Floats, share: float) -> Correction:
         """Adds (I - gamma P)^-1 (target - values) to values, but for `share` of the residual."""
@@ -74,9 +80,10 @@ class PolicySolver:
         self._max_steps = 2 if system.n_products <= _FEW_PRODUCTS else 1_000
         work = self._work(system.n_products)
         self._debt -= work
+        self._total_work += work
         if not self._single and self._model.n_states > _CACHED_STATES and self._model.is_dense:
             self._choose_precision(single=True)  # with so many products, a copy will pay
-        if system.n_products > _FEW_PRODUCTS and self._debt <= 0:
+        if self._factorise() or (system.n_products > _FEW_PRODUCTS and self._debt <= 0):
             direct = self._solve_directly(policy, target, values, 2 * work if missed else work)
             if direct:
                 return direct
@@ -91,6 +98,16 @@ class PolicySolver:
     def _choose_precision(self, *, single: bool) -> None:
         self._single = single and self._model.contraction <= _SINGLE_CONTRACTION
         self._system = PolicySystem(self._model, self._single)
+
+    def _factorise(self) -> bool:
+        """With one action, the factors serve every later correction too."""
+        if not self._may_factorise or self._total_work < self._work(200) + 1e6:
+            return False
+        self._factoriser = self._factoriser or Factoriser(self._model)
+        if self._total_work < self._factoriser.work / 3:
+            return False
+        self._may_factorise, self._solve_by_factors = False, self._factoriser.factorise()
+        return self._solve_by_factors is not None
 
     def _sure_steps(self, goal: float) -> float:
         """The most plain steps that the goal can need."""
@@ -109,7 +126,9 @@ class PolicySolver:
         constant = residuals.min() if model.continuing else 0.0
         residuals -= constant
         x: np.ndarray | None = None
-        if not model.is_dense:
+        if self._solve_by_factors:
+            x, self._direct_work = self._solve_by_factors(residuals), 0
+        elif not model.is_dense:
             self._elimination = self._elimination or Elimination(model)
             x = self._elimination.solve(policy, residuals, budget / 6)
             self._direct_work = 6 * self._elimination.work + 50 * n_states

@@ -62,6 +62,13 @@ class Links:
         graph = self._backwards(np.append(pairs, True))
         return dijkstra(graph, indices=np.flatnonzero(goals), min_only=True)
 
+    def reachable(self, pairs: Flags, starts: Flags) -> Flags:
+        """The states that these pairs can lead to from those in `starts`."""
+        from scipy.sparse.csgraph import dijkstra
+
+        graph = self._backwards(np.append(pairs, True)).T
+        return np.isfinite(dijkstra(graph, indices=np.flatnonzero(starts), min_only=True)[:-1])
+
     def _distances_to_end(self, pairs: Flags, stops: Flags) -> Floats:
         return self.distances(pairs, stops | (pairs & self.exits).any(axis=1))
 

@@ -65,7 +65,7 @@ def solve(
     if horizon is None:
         solution = plan(mdp, method, tol, start, max_iter)
     else:
-        solution = _plan_steps(mdp, tol, start, checks.whole_number("horizon", horizon))
+        solution = _plan_steps(mdp, tol, start, checks.whole_number("horizon", horizon, 0))
     if not solution.converged:
         cut_short = horizon is None and solution.n_iter >= max_iter
         reason = "max_iter ran out" if cut_short else "rounding allows no less"
@@ -106,6 +106,9 @@ def _plan_steps(mdp: MDP, tol: float | None, last: Floats | None, horizon: int) 
     model = model_of(mdp)
     following = np.zeros(mdp.n_states) if last is None else last.copy()
     policy = np.empty((horizon, mdp.n_states), np.intp)
+    if horizon == 0:
+        final = np.where(mdp.available, following[:, None], -np.inf)
+        return Solution(following, policy, True, 0.0, 0, final.view)
     bound = induct(model, following, horizon - 1, policy[1:])
     values = following.copy()
     bound += induct(model, values, 1, policy[:1])

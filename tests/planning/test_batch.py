@@ -4,7 +4,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import fastelrl as fe
-from fastelrl.planning import solve_many
 from tests.planning.reference import KINDS, action_values, grid, optimal_values, random_model
 
 
@@ -43,11 +42,11 @@ def test_each_model_is_solved_as_it_is_alone(n_states, n_actions, draws):
     mdps = [random_model(k, n_states, n_actions, g, seed, ends=e) for k, g, seed, e in draws]
     solution = fe.solve_batch(**stacked(mdps))
     assert solution.converged.all()
-    for index, (mdp, alone) in enumerate(zip(mdps, solve_many(mdps), strict=True)):
+    for index, mdp in enumerate(mdps):
         truth = optimal_values(mdp)
         assert np.abs(solution.values[index] - truth).max() <= solution.error_bound[index] <= 1e-6
         assert solution.q_values[index] == pytest.approx(action_values(mdp, truth), abs=1e-6)
-        assert solution.policy[index].tolist() == alone.policy.tolist()
+        assert solution.policy[index].tolist() == fe.solve(mdp).policy.tolist()
 
 
 def test_float32_rows_are_renormalised():

@@ -2,6 +2,8 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import sparse
+from scipy.sparse.linalg import spsolve
 
 import fastelrl as fe
 from tests.planning.reference import (
@@ -57,6 +59,24 @@ def test_a_random_walk_without_discount():
     policy = np.full((625, 4), 0.25)
     truth = policy_values(mdp, policy, 1.0).astype(float)
     assert fe.evaluate(mdp, policy, gamma=1) == pytest.approx(truth, rel=1e-9)
+
+
+@pytest.mark.parametrize("gamma", [0.9999, 1])
+def test_a_slow_walk_on_a_large_plane(gamma):
+    side = 120
+    line = sparse.diags_array([np.full(side - 1, 0.25)] * 2, offsets=[-1, 1])
+    walk = sparse.kronsum(line, line, format="csr")
+    mdp = fe.MDP(walk, np.ones((side**2, 1)), gamma, ending=1 - walk.sum(axis=1)[:, None])
+    truth = spsolve(sparse.eye_array(side**2, format="csr") - gamma * walk, np.ones(side**2))
+    assert fe.evaluate(mdp, np.zeros(side**2, int)) == pytest.approx(truth, rel=1e-9)
+
+
+def test_the_score_ignores_a_loop_that_the_start_never_reaches():
+    transitions = np.array([[[0, 0], [0, 0]], [[0, 1], [0, 0]]])
+    ending = 1 - transitions.sum(axis=2)
+    mdp = fe.MDP(transitions, [[1, 0], [-1, 0]], 1, ending=ending, initial=[1, 0])
+    assert fe.normalized_score(mdp, [0, 0]) == 1
+    assert fe.normalized_score(mdp, [1, 0]) == -1
 
 
 def test_a_policy_may_be_blank_at_terminal_states():

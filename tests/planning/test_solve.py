@@ -227,6 +227,12 @@ def test_finite_horizons(kind, gamma, horizon, seed):
     assert more.values == pytest.approx(fe.solve(mdp, horizon=horizon + 2).values)
 
 
+def test_a_horizon_of_no_steps():
+    solution = fe.solve(grid(2, 0.9), horizon=0, initial_values=[1, 2, 3, 4])
+    assert solution.values.tolist() == [1, 2, 3, 4]
+    assert solution.policy.shape == (0, 4)
+
+
 def test_every_form_of_input_gives_the_same_values():
     transitions, rewards = random_model("sparse", 30, 2, 0.9, 0).to_dense()
     expected = fe.solve(fe.MDP(transitions, rewards, 0.9)).values
@@ -285,7 +291,7 @@ def test_bad_models_are_refused(transitions, rewards, message):
         ("tol", "small"),
         ("initial_values", [0, 0, 0]),
         ("initial_values", [0, np.inf]),
-        ("horizon", 0),
+        ("horizon", -1),
         ("horizon", 1.5),
         ("max_iter", 0),
     ],

@@ -13,6 +13,7 @@ class Model:
     n_entries: int
     rewards: NDArray[np.float64]
     gamma: float
+    has_spread: bool
     is_dense: bool
     is_discounted: bool
     is_small: bool

@@ -76,6 +76,10 @@ cdef class Model:
         return is_small(self.rows.n_states, self.rows.n_actions)
 
     @property
+    def has_spread(self):
+        return self.rows.spread != NULL
+
+    @property
     def is_dense(self):
         return self.rows.indptr == NULL
 
