@@ -9,7 +9,7 @@ from fastelrl.checks import Flags, Floats
 from fastelrl.lifelong.bayesian.panel import Places
 from fastelrl.mdp.counts import Cells
 from fastelrl.mdp.model import MDP
-from fastelrl.planning import backup, evaluate
+from fastelrl.planning import backup, evaluate, solve
 
 # The share of a task's mean residual that is believed, and the rows at which it is half of that.
 MOST_TRUST, PRIOR_ROWS = 0.8, 10
@@ -43,7 +43,30 @@ def summarise(ours: Floats, theirs: Floats) -> Assessment:
 
 
 def worth(model: MDP, policy: Floats) -> float:
-    return float(model.initial @ evaluate(model, policy))
+    return float(model.initial @ _values(model, policy))
+
+
+def bounded_plan(model: MDP) -> Places:
+    """The optimal policy, even if noise has made some loop pay for ever."""
+    return solve(_bounded(model, model.rewards), tol=None).policy
+
+
+def _values(model: MDP, policy: Floats) -> Floats:
+    try:
+        return evaluate(model, policy)
+    except ValueError:  # it never ends
+        return evaluate(_bounded(model, model.rewards), policy)
+
+
+def _bounded(model: MDP, rewards: Floats) -> MDP:
+    return MDP.from_parts(
+        model.dynamics,
+        rewards,
+        min(model.gamma, MOST_GAMMA),
+        initial=model.initial,
+        ending=model.ending,
+        available=model.available,
+    )
 
 
 def misfit(model: MDP, policy: Floats, cells: Cells) -> tuple[float, float]:
@@ -52,15 +75,23 @@ def misfit(model: MDP, policy: Floats, cells: Cells) -> tuple[float, float]:
     Draws err at each pair independently, which cancels in a value. An error that all pairs share
     adds up instead, and it shows in the mean Bellman residual of the rows.
     """
-    values, pair, count = evaluate(model, policy), cells["pair"], cells["count"]
-    seen = cells["mean"] + model.gamma * np.append(values, 0)[cells["outcome"]]
-    residual = np.where(
-        model.available.ravel()[pair], seen - backup(model, values).ravel()[pair], 0
+    pair, count, n_rows = cells["pair"], cells["count"], cells["count"].sum()
+    if not n_rows:
+        return 0.0, 0.0
+    onward, shape = model.gamma * _values(model, policy), model.rewards.shape
+    moves = MDP.from_parts(model.dynamics, np.zeros(shape), 1.0, ending=model.ending)
+    mean, square = (backup(moves, onward**power).ravel() for power in (1, 2))
+    surplus = cells["mean"] - model.rewards.ravel()[pair]
+    residual = surplus + np.append(onward, 0)[cells["outcome"]] - mean[pair]
+    noise = (count @ surplus**2 + cells["scatter"].sum()) / n_rows
+    # A pair's share of the error is in proportion to the deviation of its returns.
+    deviation = np.sqrt(np.maximum(square - mean**2, 0) + noise)
+    at_stake, seen = (
+        worth(_bounded(model, deviation.reshape(shape)), policy),
+        count @ deviation[pair],
     )
-    ones, gamma = np.ones(model.rewards.shape), min(model.gamma, MOST_GAMMA)
-    steps = MDP.from_parts(model.dynamics, ones, gamma, initial=model.initial, ending=model.ending)
-    by_pair = np.bincount(pair, count / count.sum() * residual) * worth(steps, policy)
-    trust = MOST_TRUST * count.sum() / (count.sum() + PRIOR_ROWS)
+    by_pair = np.bincount(pair, count * residual) * (at_stake / seen if seen else 0)
+    trust = MOST_TRUST * n_rows / (n_rows + PRIOR_ROWS)
     return trust * by_pair.sum(), np.sqrt(trust * by_pair @ by_pair)
 
 

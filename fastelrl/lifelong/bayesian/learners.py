@@ -13,6 +13,7 @@ from fastelrl.atomic import Step
 from fastelrl.checks import Floats, Seed
 from fastelrl.lifelong.bayesian.assessment import (
     Assessment,
+    bounded_plan,
     flattery,
     logged_behaviour,
     misfit,
@@ -33,7 +34,6 @@ from fastelrl.lifelong.mbelrl import Codes
 from fastelrl.mdp.counts import Cells
 from fastelrl.mdp.model import MDP
 from fastelrl.mdp.policies import action_probabilities
-from fastelrl.planning import solve
 from fastelrl.storage import State
 from fastelrl.tasks import Task
 
@@ -92,7 +92,7 @@ class _Hierarchical(Learner):
 
     def _estimate_for_scoring(self, task: Task | None, cells: Cells) -> Estimate:
         episodic = self._ledger.episodic or has_ending(cells)
-        return self._posterior(task).mean(episodic)
+        return self._posterior(task).mean(episodic, scoring=True)
 
     def _learned_state(self) -> State:
         distinct = dict.fromkeys([self._online, self._settled])
@@ -197,6 +197,7 @@ class BayesianMBELRL(_Hierarchical):
         A plan's value in its own model flatters it, so this evaluates it in posterior draws, takes
         off what planning gained from noise, and checks the result against the task's own rows. It
         allows for too few rows, and not for confounding or for a task that changes over time.
+        At gamma = 1, a draw in which the policy never ends counts about a million steps.
 
         Args:
             policy: (S,) actions or (S, A) probabilities; by default `policy(task)`.
@@ -234,7 +235,7 @@ class BayesianMBELRL(_Hierarchical):
 
         for first in range(N_JOLTS):
             jolted = posterior.jolt(rng)
-            trial = build(jolted), solve(self._build_model(jolted, task), tol=None).policy
+            trial = build(jolted), bounded_plan(self._build_model(jolted, task))
             values[first::N_JOLTS] -= [flattery(mean, policy, plan, *trial) for policy in policies]
         return values
 

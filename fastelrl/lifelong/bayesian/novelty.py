@@ -9,6 +9,8 @@ from fastelrl.mdp.counts import ENDING
 
 # Where new outcomes are near by, plans would use more than this as a way to jump.
 MOST_IF_NEAR = 0.15
+# In a world any wider, even the least chance of a jump would be worth more than the walk.
+MOST_HOPS = 10
 _STRENGTHS = np.geomspace(1e-6, 1e6, 25)
 _BLOCKS_SAMPLED, _SLOTS_SAMPLED = 1000, 50_000
 
@@ -19,10 +21,12 @@ class Novelty(NamedTuple):
     Attributes:
         anywhere: What accounts for the number of outcomes that pairs have reached.
         far: Only as much of that as can land on any state, not just on one near by.
+        wide: Whether some states are so many steps apart that plans must allow for no jumps.
     """
 
     anywhere: float
     far: float
+    wide: bool
 
     @classmethod
     def of(cls, panel: Panel) -> Self:
@@ -30,7 +34,24 @@ class Novelty(NamedTuple):
         n_outcomes = int(np.count_nonzero(np.bincount(panel.outcome - ENDING)))
         strength = _strength(panel, n_outcomes)
         far = strength * _far_share(panel, n_outcomes) ** 2
-        return cls(strength, max(far, min(strength, MOST_IF_NEAR)))
+        wide = n_outcomes > MOST_HOPS and _is_wide(panel)
+        return cls(strength, max(far, min(strength, MOST_IF_NEAR)), wide)
+
+
+def _is_wide(panel: Panel) -> bool:
+    """Whether some state is over `MOST_HOPS` steps from the busiest one, there or back."""
+    states, onward = panel.pair // panel.n_actions, panel.outcome != ENDING
+    busiest = np.bincount(states, panel.block_rows).argmax()
+    ends = states.repeat(panel.n_slots)[onward], panel.outcome[onward]
+    for tails, heads in (ends, ends[::-1]):
+        reached, n_reached = np.arange(panel.n_states) == busiest, 1
+        for _ in range(MOST_HOPS + 1):
+            reached[heads[reached[tails]]] = True
+            if n_reached == (n_reached := int(np.count_nonzero(reached))):
+                break
+        else:
+            return True
+    return False
 
 
 def _strength(panel: Panel, n_outcomes: int) -> float:

@@ -31,14 +31,14 @@ class Posterior:
         """Its posterior mean."""
         return self._code[0, : self._rank]
 
-    def mean(self, episodic: bool) -> Estimate:
+    def mean(self, episodic: bool, scoring: bool = False) -> Estimate:
         basis, n_pairs = self._basis, self._ledger.n_pairs
         if basis is None:
             return self._from_nothing(np.zeros(n_pairs), episodic)
         chances, offsets, levels, _, _, exposure = basis.reader.posterior(
             self._pooled, self._own.cells, self._code[0], basis.offsets.mean, n_pairs
         )
-        elsewhere = exposure * basis.novelty.far / (basis.novelty.far + self._ledger.slots.visits)
+        elsewhere = self._elsewhere(basis, exposure, scoring)
         return self._estimate(chances, offsets, levels, elsewhere, episodic)
 
     def draw(self, rng: np.random.Generator, exploring: bool) -> Estimate:
@@ -48,6 +48,8 @@ class Posterior:
         code = self._code[0].copy()
         code[: self._rank] += self._root @ rng.standard_normal(self._rank)
         weights, offsets, levels, exposure = self._draw_given(basis, code, rng, shared_only=False)
+        if basis.novelty.wide and not exploring:
+            exposure[:] = 0
         novelty = max(basis.novelty.anywhere, LEAST_NOVELTY_TO_EXPLORE * exploring)
         visits = self._ledger.slots.visits
         elsewhere = np.where(visits > 0, exposure * rng.beta(novelty, np.maximum(visits, 1)), 1)
@@ -61,8 +63,15 @@ class Posterior:
         weights, offsets, levels, exposure = self._draw_given(
             basis, self._code[0], rng, shared_only=True
         )
-        elsewhere = exposure * basis.novelty.far / (basis.novelty.far + self._ledger.slots.visits)
+        elsewhere = self._elsewhere(basis, exposure, scoring=False)
         return self._estimate(weights, offsets, levels, elsewhere, episodic)
+
+    def _elsewhere(self, basis: Basis, exposure: Floats, scoring: bool) -> Floats:
+        """Each pair's mean chance of an outcome that no task has reached."""
+        novelty, visits = basis.novelty, self._ledger.slots.visits
+        if novelty.wide and not scoring:
+            return (visits == 0).astype(float)
+        return exposure * novelty.far / (novelty.far + visits)
 
     def _draw_given(
         self, basis: Basis, code: Floats, rng: np.random.Generator, shared_only: bool

@@ -54,6 +54,21 @@ class Basis:
         for side in self.sides:
             side.solve(moments)
         self.novelty = self.far_novelty(n_actions)
+        self.wide = self.is_wide(n_actions)
+
+    def is_wide(self, n_actions):
+        of_state = np.eye(self.pooled.shape[1] - 1)[self.pair // n_actions].T
+        steps, busiest = of_state @ self.pooled[:, :-1], (of_state @ self.rows).argmax()
+        for graph in (steps > 0, steps.T > 0):
+            reached = front = np.arange(len(graph)) == busiest
+            for _ in range(11):
+                front = (front @ graph) & ~reached
+                reached = reached | front
+                if not front.any():
+                    break
+            if front.any():
+                return True
+        return False
 
     def far_novelty(self, n_actions):
         reached = self.pooled > 0
@@ -235,6 +250,8 @@ class Basis:
         chance[own] += trust[:, None] * (mine / n[:, None] - chance[own])
         elsewhere = self.novelty / (self.novelty + all_count.sum(axis=1, keepdims=True))
         elsewhere[own, 0] *= 1 - trust * (1 - n / all_count.sum(axis=1)[own])
+        if self.wide:
+            elsewhere[all_count.any(axis=1)] = 0
         gap = levels(count, total)[own] / n - level[own]
         usual = (pays.departure + pays.doubt)[own] + (pays.noise[own] + self.jump * abs(gap)) / n
         vague = np.maximum(gap**2, 1)

@@ -157,3 +157,17 @@ def test_a_stream_sorted_by_cluster_does_as_well_as_a_batch():
     in_order = dict(sorted(logs.items(), key=lambda item: tasks[item[0]].rewards[0, 0]))
     batch = regret(unfitted(tasks).fit(logs), tasks)
     assert regret(streamed(unfitted(tasks), in_order), tasks) < 1.15 * batch
+
+
+@pytest.mark.parametrize("make", [fe.BayesianMBELRL, fe.EmpiricalBayes])
+def test_a_plan_walks_to_a_far_goal_and_a_jump_is_still_scored(make):
+    left, stay, right = (np.eye(200)[np.clip(np.arange(200) + step, 0, 199)] for step in (-1, 0, 1))
+    transitions = 0.8 * np.stack([left, right], axis=1) + 0.2 * stay[:, None]
+    corridor = fe.MDP(transitions, np.outer(np.arange(200) == 199, [1, 1]), 0.95)
+    logs = {task: corridor.sample(10_000, horizon=5, rng=task) for task in range(4)}
+    learner = make(200, 2, initial=stay[0]).fit(logs)
+    assert learner.model(0).to_dense()[0][0, :, 2:].max() == 0
+    assert learner.policy(0)[:-1].all()
+    assert learner.score(0, fe.Transitions([0], [0], [0], [100])) > -15
+    if make is fe.BayesianMBELRL:
+        assert abs(learner.assess(0, rng=0, n_draws=20).value) < 1e-3

@@ -110,6 +110,17 @@ def test_an_undiscounted_value_is_the_expected_total():
     np.testing.assert_allclose([low, high], 1 / stats.beta(1000, 3000).ppf([0.95, 0.05]), rtol=0.02)
 
 
+def test_an_undiscounted_baseline_may_never_end():
+    state = np.tile(np.arange(30).repeat(2), 20)
+    action = np.arange(1200) % 2
+    onward = state + action
+    rows = fe.Transitions(state, action, -np.ones(1200), onward % 30, onward == 30)
+    learner = fe.BayesianMBELRL(30, 2, gamma=1, initial=np.eye(30)[0]).partial_fit(0, rows)
+    result = learner.assess(0, baseline=[0] * 30, rng=0, n_draws=20)
+    assert result.value == pytest.approx(-30)
+    assert result.baseline_value < -1e5
+
+
 @pytest.mark.parametrize(
     ("arguments", "error", "message"),
     [
