@@ -41,7 +41,7 @@ def test_with_many_rows_a_task_gets_its_own_fit():
     own = LinearRegression().fit(X[2], y[2] + 5)
     np.testing.assert_allclose([*weights, intercept], [*own.coef_, own.intercept_], atol=0.02)
     chances = streamed(fe.ELLAClassifier(), X, y > 0).predict_proba(2, X[2])
-    own = LogisticRegression(C=1e6).fit(X[2], y[2] > 0)
+    own = LogisticRegression().fit(X[2], y[2] > 0)
     np.testing.assert_allclose(chances, own.predict_proba(X[2]), atol=0.02)
 
 
