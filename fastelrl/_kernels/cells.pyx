@@ -6,18 +6,8 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from fastelrl._kernels.lanes cimport prefetch
 from fastelrl._kernels.simd cimport wide_int, wide_void
-
-
-cdef extern from *:
-    """
-    #if defined(__GNUC__)
-    #define fe_prefetch(address) __builtin_prefetch(address)
-    #else
-    #define fe_prefetch(address)
-    #endif
-    """
-    void prefetch "fe_prefetch"(const void* address) noexcept nogil
 
 
 cdef enum:

@@ -1,25 +1,36 @@
 # Vector loops for lengths at which a BLAS call costs more than the work.
 
+from fastelrl._kernels.lanes cimport WIDTH, ZEROS, Lanes, load, total_of
+
+
 cdef inline void axpy(double scale, const double* x, double* y, Py_ssize_t n) noexcept nogil:
     cdef Py_ssize_t i
     for i in range(n):
         y[i] += scale * x[i]
 
 
-cdef inline double dot(const double* x, const double* y, Py_ssize_t n) noexcept nogil:
-    cdef double[8] lanes  # separate sums, which the compiler may vectorise without reordering
-    cdef Py_ssize_t i, lane, chunk, n_chunks = n // 8
+cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
+    """Sums in chunks, which limits rounding."""
+    cdef Lanes first, second, third, fourth
     cdef double total = 0
-    if n_chunks:
-        for lane in range(8):
-            lanes[lane] = 0
-        for chunk in range(n_chunks):
-            for lane in range(8):
-                lanes[lane] += x[8 * chunk + lane] * y[8 * chunk + lane]
-        for lane in range(4):
-            total += lanes[lane] + lanes[lane + 4]
-    for i in range(8 * n_chunks, n):
-        total += x[i] * y[i]
+    cdef Py_ssize_t i = 0, stop
+    while n - i >= WIDTH:
+        stop = min(n, i + 256 * WIDTH)
+        first, second, third, fourth = ZEROS, ZEROS, ZEROS, ZEROS
+        while i + 4 * WIDTH <= stop:
+            first += load(a + i) * load(b + i)
+            second += load(a + i + WIDTH) * load(b + i + WIDTH)
+            third += load(a + i + 2 * WIDTH) * load(b + i + 2 * WIDTH)
+            fourth += load(a + i + 3 * WIDTH) * load(b + i + 3 * WIDTH)
+            i += 4 * WIDTH
+        while i + WIDTH <= stop:
+            first += load(a + i) * load(b + i)
+            i += WIDTH
+        first = (first + second) + (third + fourth)
+        total += total_of(first)
+    while i < n:
+        total += a[i] * b[i]
+        i += 1
     return total
 
 

@@ -38,7 +38,7 @@ def curves(results: Curves, ax: "Axes | None" = None, *, legend: bool = True) ->
 
 def basis(learner: Any, ax: "Axes | None" = None, *, part: str = "transitions") -> "Axes":
     """The shared basis of "transitions" or "rewards" as a heat map, one line for each component."""
-    matrix = (_checked(learner).transition_basis, learner.reward_basis)[_position(part)]
+    matrix = getattr(_checked(learner), ("transition_basis", "reward_basis")[_position(part)])
     if not matrix.size:
         raise ValueError(f"the learner's basis of {part} has no components")
     ax = axes_or_new(ax)

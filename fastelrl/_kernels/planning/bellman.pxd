@@ -6,7 +6,7 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t
 
-from fastelrl._kernels.planning.lanes cimport (
+from fastelrl._kernels.lanes cimport (
     WIDTH,
     ZEROS,
     Lanes,
@@ -15,6 +15,7 @@ from fastelrl._kernels.planning.lanes cimport (
     prefetch,
     total_of,
 )
+from fastelrl._kernels.vectors cimport dot
 
 
 cdef enum:
@@ -103,31 +104,6 @@ cdef inline Extent extent(const double* a, const double* less, Py_ssize_t n) noe
 
 cdef inline double magnitude(Extent values) noexcept nogil:
     return max(-values.low, values.high)
-
-
-cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept nogil:
-    """Sums in chunks, which limits rounding."""
-    cdef Lanes first, second, third, fourth
-    cdef double total = 0
-    cdef Py_ssize_t i = 0, stop
-    while n - i >= WIDTH:
-        stop = min(n, i + 256 * WIDTH)
-        first, second, third, fourth = ZEROS, ZEROS, ZEROS, ZEROS
-        while i + 4 * WIDTH <= stop:
-            first += load(a + i) * load(b + i)
-            second += load(a + i + WIDTH) * load(b + i + WIDTH)
-            third += load(a + i + 2 * WIDTH) * load(b + i + 2 * WIDTH)
-            fourth += load(a + i + 3 * WIDTH) * load(b + i + 3 * WIDTH)
-            i += 4 * WIDTH
-        while i + WIDTH <= stop:
-            first += load(a + i) * load(b + i)
-            i += WIDTH
-        first = (first + second) + (third + fourth)
-        total += total_of(first)
-    while i < n:
-        total += a[i] * b[i]
-        i += 1
-    return total
 
 
 cdef inline double sparse_dot(

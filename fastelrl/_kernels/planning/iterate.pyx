@@ -16,7 +16,6 @@ from fastelrl._kernels.planning.bellman cimport (
     argmax,
     cancelling,
     centre,
-    dot,
     doubles,
     extent,
     judge,
@@ -28,8 +27,9 @@ from fastelrl._kernels.planning.bellman cimport (
     tied_above,
     vector,
 )
-from fastelrl._kernels.planning.lanes cimport WIDTH, ZEROS, Lanes, load, prefetch, total_of
+from fastelrl._kernels.lanes cimport WIDTH, ZEROS, Lanes, load, prefetch, total_of
 from fastelrl._kernels.simd cimport wide_int, wide_void
+from fastelrl._kernels.vectors cimport dot
 
 cnp.import_array()
 

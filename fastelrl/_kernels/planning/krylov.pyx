@@ -10,8 +10,9 @@ from cython cimport floating
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
-from fastelrl._kernels.planning.bellman cimport Extent, Model, Rows, dot, extent, fetch_row, listen
+from fastelrl._kernels.planning.bellman cimport Extent, Model, Rows, extent, fetch_row, listen
 from fastelrl._kernels.simd cimport wide_int, wide_void
+from fastelrl._kernels.vectors cimport dot
 
 cnp.import_array()
 

@@ -21,7 +21,7 @@ from fastelrl._kernels.planning.bellman cimport (
     spread_value,
     vector,
 )
-from fastelrl._kernels.planning.lanes cimport WIDTH, load, store
+from fastelrl._kernels.lanes cimport WIDTH, load, store
 from fastelrl._kernels.simd cimport wide_void
 
 cnp.import_array()

@@ -14,7 +14,7 @@ from fastelrl._kernels.planning.bellman cimport (
     lowest_tied,
     survey,
 )
-from fastelrl._kernels.planning.lanes cimport (
+from fastelrl._kernels.lanes cimport (
     WIDTH,
     ZEROS,
     Lanes,

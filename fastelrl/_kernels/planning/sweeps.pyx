@@ -7,7 +7,7 @@ from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t
 
 from fastelrl._kernels.planning.bellman cimport Model, Rows, listen, spread_value
-from fastelrl._kernels.planning.lanes cimport WIDTH, ZEROS, Lanes, lane_of, load, prefetch, store
+from fastelrl._kernels.lanes cimport WIDTH, ZEROS, Lanes, lane_of, load, prefetch, store
 from fastelrl._kernels.simd cimport wide_double
 
 cnp.import_array()
