@@ -6,8 +6,24 @@ cimport numpy as cnp
 from libc.stdint cimport int32_t
 
 from fastelrl._kernels.cells cimport Cell, cells_of, end_of_pair
+from fastelrl._kernels.kinship cimport floats, new_array
+from fastelrl._kernels.slots cimport Slots
+
+from fastelrl._kernels.cells import CELL
 
 cnp.import_array()
+
+
+def pooled_cells(Slots slots):
+    """The slots' cells that have rows, in order of pair and outcome."""
+    cdef cnp.ndarray result = np.empty(slots.n_slots, CELL)
+    cdef Py_ssize_t pair, slot, n = 0
+    for pair in range(slots.first.shape[0]):
+        slot = slots.first[pair]
+        while slot >= 0:
+            cells_of(result)[n] = slots.pooled[slot]
+            slot, n = slots.links[slot].next, n + (slots.pooled[slot].count > 0)
+    return result if n == slots.n_slots else result[:n]
 
 
 def sparse_rows(
@@ -17,9 +33,9 @@ def sparse_rows(
     """CSR data, indptr and indices, then the spread (None if it is all 0) and the endings."""
     cdef const Cell* cell = cells_of(cells)
     cdef Py_ssize_t n = len(cells), n_pairs = elsewhere.shape[0], pair, i = 0, kept = 0
-    cdef cnp.ndarray data = np.empty(n), indices = np.empty(n, np.int32)
-    cdef cnp.ndarray indptr = np.zeros(n_pairs + 1, np.int32)
-    cdef cnp.ndarray spread = np.empty(n_pairs), ending = np.empty(n_pairs)
+    cdef cnp.ndarray data = new_array(n), indices = new_array(n, cnp.NPY_INT32)
+    cdef cnp.ndarray indptr = new_array(n_pairs + 1, cnp.NPY_INT32)
+    cdef cnp.ndarray spread = new_array(n_pairs), ending = new_array(n_pairs)
     cdef double share
     cdef bint spreads = False
     for pair in range(n_pairs):
@@ -40,8 +56,7 @@ def sparse_rows(
 
 
 def settle(
-    cnp.ndarray cells, double[::1] weights, const double[::1] offsets, double[::1] rewards,
-    double[::1] elsewhere, Py_ssize_t n_outcomes,
+    cnp.ndarray cells, weights, offsets, rewards, elsewhere, Py_ssize_t n_outcomes
 ):
     """In place, scales each pair's `weights` to the chance that `elsewhere` leaves them.
 
@@ -51,14 +66,18 @@ def settle(
     cdef const Cell* cell = cells_of(cells)
     cdef Py_ssize_t n = len(cells), start, end = 0, pair, i
     cdef double total, paid
+    cdef double* weight = floats(weights)
+    cdef const double* offset = floats(offsets)
+    cdef double* reward = floats(rewards)
+    cdef double* lost = floats(elsewhere)
     while end < n:
         start, end = end, end_of_pair(cell, end, n)
         pair, total, paid = cell[start].pair, 0, 0
         for i in range(start, end):
-            total += weights[i]
-            paid += weights[i] * offsets[i]
-        rewards[pair] += paid / total
+            total += weight[i]
+            paid += weight[i] * offset[i]
+        reward[pair] += paid / total
         if end - start == n_outcomes:
-            elsewhere[pair] = 0
+            lost[pair] = 0
         for i in range(start, end):
-            weights[i] = weights[i] / total * (1 - elsewhere[pair])
+            weight[i] = weight[i] / total * (1 - lost[pair])

@@ -16,6 +16,11 @@ cdef inline Py_ssize_t* indices(cnp.ndarray array) except? NULL:
     return <Py_ssize_t*>cnp.PyArray_DATA(array)
 
 
+cdef inline cnp.ndarray new_array(cnp.npy_intp size, int kind=cnp.NPY_DOUBLE):
+    # Zeros, without the cost of a Python call.
+    return cnp.PyArray_ZEROS(1, &size, kind, 0)
+
+
 cdef inline int listen(Py_ssize_t* work, Py_ssize_t more) except -1 nogil:
     # Hears Ctrl-C after every ten million or so operations.
     work[0] += more

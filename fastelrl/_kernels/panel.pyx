@@ -10,7 +10,7 @@ from libc.string cimport memset
 from fastelrl._kernels.cells cimport Cell, cells_of, combine
 from fastelrl._kernels.kinship cimport listen, log_rising
 from fastelrl._kernels.simd cimport wide_void
-from fastelrl._kernels.vectors cimport axpy, dot
+from fastelrl._kernels.vectors cimport axpy
 
 cnp.import_array()
 
@@ -168,26 +168,3 @@ cdef wide_void _weigh_block(
                             logs[g], product[g] = logs[g] + log(product[g]), 1
     for g in range(GRID):
         logs[g] += log(product[g]) - (n_slots - 1) * log(total[g]) / 2
-
-
-def mixture_weights(const double[:, ::1] likelihood, int n_rounds):
-    """The shares of a mixture's components, by EM from equal shares, with half a pseudo-count."""
-    cdef Py_ssize_t size = likelihood.shape[1]
-    cdef double[::1] weights = np.full(size, 1.0 / size), gain = np.empty(size)
-    if likelihood.shape[0]:
-        _maximise(&likelihood[0, 0], likelihood.shape[0], size, n_rounds, &weights[0], &gain[0])
-    return weights.base
-
-
-cdef wide_void _maximise(
-    const double* likelihood, Py_ssize_t n, Py_ssize_t size, int n_rounds, double* weights,
-    double* gain,
-) noexcept nogil:
-    cdef Py_ssize_t i
-    for _ in range(n_rounds):
-        for i in range(size):
-            gain[i] = 0
-        for i in range(n):
-            axpy(1 / dot(likelihood + i * size, weights, size), likelihood + i * size, gain, size)
-        for i in range(size):
-            weights[i] = (weights[i] * gain[i] + 0.5 / size) / (n + 0.5)

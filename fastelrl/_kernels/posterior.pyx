@@ -7,7 +7,7 @@ cimport numpy as cnp
 from libc.math cimport exp, fabs, log
 
 from fastelrl._kernels.cells cimport Cell, cells_of, end_of_pair
-from fastelrl._kernels.kinship cimport floats, listen, log_rising, weight_of
+from fastelrl._kernels.kinship cimport floats, listen, log_rising, new_array, weight_of
 from fastelrl._kernels.codes cimport MAX_WIDTH, add, add_outer, inner, multiply, solve_code
 
 cnp.import_array()
@@ -149,7 +149,7 @@ cdef class Reader:
         `shared_only`, variances and strengths leave out the task's own departure.
         """
         cdef Py_ssize_t n = len(pooled), n_own = len(cells), pair, i, work = 0
-        result = np.zeros(n), np.zeros(n), *[np.empty(n_pairs) for _ in range(4)]
+        result = new_array(n), new_array(n), *[new_array(n_pairs) for _ in range(4)]
         room = np.empty(2 * n_pairs * sizeof(Belief) // 8 + n_own * sizeof(Visit) // 8)
         cdef Belief* moves = <Belief*>floats(room)
         cdef Belief* pays = moves + n_pairs

@@ -303,7 +303,7 @@ class Learner(Saveable):
         available = self.available
         if checks.one_of("untried", untried or self._untried, UNTRIED) == "avoid":
             tried = self._tried(task).reshape(shape)
-            if not tried.all():
+            if np.count_nonzero(tried) < tried.size:
                 tried &= available
                 available &= tried | ~tried.any(axis=1, keepdims=True)
         if rewards is None:

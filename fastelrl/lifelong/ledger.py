@@ -7,6 +7,7 @@ import numpy as np
 
 from fastelrl import checks
 from fastelrl._kernels.cells import CELL, merge
+from fastelrl._kernels.estimate import pooled_cells
 from fastelrl._kernels.slots import Slots
 from fastelrl.atomic import Step
 from fastelrl.mdp.counts import Cells, check_cells, check_size, recode
@@ -57,8 +58,7 @@ class Ledger:
 
     def pooled(self) -> Cells:
         """The cells of all tasks' rows together."""
-        cells = self.slots.cells().take(self.slots.ordered())
-        return cells if cells["count"].all() else cells[cells["count"] > 0]
+        return pooled_cells(self.slots)
 
     def grown(self, n_states: int, n_actions: int, episodic: bool) -> Self:
         """A new ledger with the same counts, and room for more."""

@@ -3,10 +3,10 @@
 import numpy as np
 
 from fastelrl._kernels.factors import aligned_zeros, update_codes
+from fastelrl._kernels.variances import shrink_variances
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.panel import Places
 from fastelrl.lifelong.bayesian.part import Part, flat_prior, padded
-from fastelrl.lifelong.bayesian.variances import shrink_variances
 
 OPENING_SWEEPS = 4
 ROUNDS = 6

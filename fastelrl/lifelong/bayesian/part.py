@@ -7,9 +7,9 @@ import numpy as np
 
 from fastelrl._kernels.factors import Solver
 from fastelrl._kernels.posterior import Side
+from fastelrl._kernels.variances import median
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.panel import Panel, Places
-from fastelrl.lifelong.bayesian.variances import median
 
 
 class Loadings(NamedTuple):

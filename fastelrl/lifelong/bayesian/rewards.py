@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from fastelrl._kernels.variances import median, shrink_variances
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.panel import Panel
 from fastelrl.lifelong.bayesian.part import Part, flat_prior
-from fastelrl.lifelong.bayesian.variances import median, shrink_variances
 
 # Variances below this share of the rewards' own count as zero.
 _LEAST = 1e-14

@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastelrl._kernels.panel import reward_moments
-from fastelrl.lifelong.bayesian.variances import median
+from fastelrl._kernels.variances import median
 from fastelrl.mdp.counts import Cells
 
 REACH = 3.0

@@ -8,8 +8,8 @@ from scipy.stats import dirichlet_multinomial
 
 import fastelrl as fe
 from fastelrl._kernels.panel import dirichlet_evidence, gather
+from fastelrl._kernels.variances import shrink_variances
 from fastelrl.lifelong.bayesian.panel import Panel
-from fastelrl.lifelong.bayesian.variances import shrink_variances
 from tests.lifelong.bayesian import reference
 from tests.lifelong.bayesian.worlds import episodic, logged, streamed, unfitted
 from tests.lifelong.logs import random_log
