@@ -1,7 +1,7 @@
 # Arithmetic on codes. A code of `rank` entries is padded with zeros to a multiple of four, its
 # `width`, and so is each row of a (rank, rank) matrix.
 
-from fastelrl._kernels.planning.lanes cimport WIDTH, ZEROS, Lanes, total_of
+from fastelrl._kernels.lanes cimport WIDTH, ZEROS, Lanes, total_of
 
 cdef extern from *:
     """

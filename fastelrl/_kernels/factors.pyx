@@ -14,7 +14,7 @@ from fastelrl._kernels.kinship cimport floats, indices, listen, weight_of
 from fastelrl._kernels.codes cimport (
     MAX_WIDTH, add, add_diagonal, add_outer, at, clear, inner, invert, multiply, solve_code,
 )
-from fastelrl._kernels.planning.lanes cimport WIDTH, Lanes
+from fastelrl._kernels.lanes cimport WIDTH, Lanes
 from fastelrl._kernels.simd cimport wide_void
 
 cnp.import_array()
