@@ -123,17 +123,6 @@ cdef class Slots:
             result[slot] = self.links[slot].position
         return result.base
 
-    def ordered(self):
-        """The slots in order of pair and outcome."""
-        cdef int32_t[::1] result = np.empty(self.n_slots, np.int32)
-        cdef Py_ssize_t pair, slot, n = 0
-        for pair in range(self.first.shape[0]):
-            slot = self.first[pair]
-            while slot >= 0:
-                result[n] = slot
-                slot, n = self.links[slot].next, n + 1
-        return result.base
-
     def state(self):
         return {"cells": self.cells(), "wear": self.wear}
 

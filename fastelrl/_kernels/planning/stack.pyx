@@ -137,7 +137,7 @@ cdef inline void solve_group(
                 g.v[s] = g.Tv[s]
         else:
             evaluate(g, S, A)
-        back_up(g, S, A, coming)
+        back_up(g, S, A, coming + min(n_backups, WIDTH - 1) * S * A * S)
         choose(g, g.q, S, A, &unsettled)
         n_backups += 1
         unsettled = if_above(faults, ZEROS, ZEROS, unsettled)
@@ -166,7 +166,8 @@ cdef inline void take(
 ) noexcept nogil:
     """Reads the models in, and counts the faults of each. NaN is above nothing, so it counts."""
     cdef Py_ssize_t A = stack.A, row, s, j
-    cdef Lanes one = ZEROS + 1, found = ZEROS, gamma, total, least, reward, wrong, stranded, scale
+    cdef Lanes one = ZEROS + 1, found = ZEROS, gamma, total, reward
+    cdef Lanes negative, wrong, stranded, scale
     interleave(stack, stack.gamma, first, 1, &gamma)
     interleave(stack, stack.transitions, first, S * A * S, g.P)
     interleave(stack, stack.rewards, first, S * A, g.rewards)
@@ -175,11 +176,12 @@ cdef inline void take(
     for s in range(S):
         stranded = one
         for row in range(s * A, (s + 1) * A):
-            total, least, reward = g.ending[row], g.ending[row], g.rewards[row]
+            total, reward = g.ending[row], g.rewards[row]
+            negative = if_above(ZEROS, total, one, ZEROS)
             for j in range(S):
                 total += g.P[row * S + j]
-                least = if_above(least, g.P[row * S + j], g.P[row * S + j], least)
-            found += if_above(ZEROS + 2, total, ZEROS, one) + if_above(ZEROS, least, one, ZEROS)
+                negative += if_above(ZEROS, g.P[row * S + j], one, ZEROS)
+            found += if_above(ZEROS + 2, total, ZEROS, one) + negative
             found += if_above(g.ending[row], one, one, ZEROS)
             wrong = if_above(ZEROS + stack.sum_tolerance**2, (total - 1) * (total - 1), ZEROS, one)
             wrong += if_above(ZEROS + stack.max_reward**2, reward * reward, ZEROS, one)
@@ -196,18 +198,22 @@ cdef inline void take(
 cdef inline void back_up(
     const Group* g, Py_ssize_t S, Py_ssize_t A, const double* coming
 ) noexcept nogil:
-    """Meanwhile it fetches the transitions that are `coming` next."""
-    cdef Lanes even, odd
-    cdef Py_ssize_t row, j
-    for row in range(S * A):
-        even, odd = ZEROS, ZEROS
-        for j in range(S // 2):
-            prefetch(coming + WIDTH * (row * S + 2 * j))
-            even += g.P[row * S + 2 * j] * g.v[2 * j]
-            odd += g.P[row * S + 2 * j + 1] * g.v[2 * j + 1]
-        if S % 2:
-            even += g.P[row * S + S - 1] * g.v[S - 1]
-        g.q[row] = g.rewards[row] + g.discount[row] * (even + odd)
+    """Meanwhile it fetches one of the models that are `coming`, so that memory is never idle."""
+    cdef Lanes[4] sums
+    cdef const Lanes* rows[4]
+    cdef Py_ssize_t four, first, i, j, last = S * A - 1
+    for four in range(last // 4 + 1):  # rows at a time, which share the loads of v
+        first = 4 * four
+        for j in range((S + 1) // 2):
+            prefetch(coming + first * S + 8 * j)
+        for i in range(4):
+            sums[i], rows[i] = ZEROS, g.P + min(first + i, last) * S
+        for j in range(S):
+            for i in range(4):
+                sums[i] += rows[i][j] * g.v[j]
+        for i in range(4):
+            j = min(first + i, last)
+            g.q[j] = g.rewards[j] + g.discount[j] * sums[i]
 
 
 cdef inline void choose(
