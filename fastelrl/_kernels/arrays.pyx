@@ -3,7 +3,8 @@
 from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
-from fastelrl._kernels.simd cimport wide_int
+from fastelrl._kernels.simd cimport wide_int, wide_void
+from fastelrl._kernels.vectors cimport dot
 
 
 def narrow(const int64_t[::1] values, uint64_t size, int32_t[::1] out):
@@ -30,23 +31,28 @@ cdef wide_int _narrow(const int64_t[::1] values, uint64_t size, int32_t[::1] out
     return outside == 0
 
 
-def row_totals(const double[:, ::1] rows, double[::1] totals):
-    """Sums each row, to NaN if it has a negative entry. Returns the number of non-zeros."""
+def row_totals(const double[:, ::1] rows, double[::1] totals, double[::1] squares):
+    """Sums each row, to NaN if it has a negative entry, and its squares. Counts the non-zeros."""
     cdef Py_ssize_t row, n_entries = 0
     with nogil:
         for row in range(rows.shape[0]):
             n_entries += _row_total(&rows[row, 0], rows.shape[1], &totals[row])
+            _sum_squares(&rows[row, 0], rows.shape[1], &squares[row])
     return n_entries
 
 
 def sparse_row_totals(const int32_t[::1] indptr, const double[::1] data, double[::1] totals):
-    """As row_totals, for CSR."""
+    """The totals of row_totals, for CSR."""
     cdef Py_ssize_t row = 0
     with nogil:
         for row in range(totals.shape[0]):
             totals[row] = 0
             if indptr[row + 1] > indptr[row]:
                 _row_total(&data[indptr[row]], indptr[row + 1] - indptr[row], &totals[row])
+
+
+cdef wide_void _sum_squares(const double* row, Py_ssize_t n, double* squares) noexcept nogil:
+    squares[0] = dot(row, row, n)
 
 
 cdef wide_int _row_total(const double* row, Py_ssize_t n, double* total) noexcept nogil:

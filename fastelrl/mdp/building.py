@@ -94,7 +94,8 @@ def normalised(rows: Any, ending: Floats, needed: Flags, dropped: Flags) -> tupl
     totals = np.empty(ending.size)
     is_dense = isinstance(rows, np.ndarray)
     if is_dense:
-        n_entries = row_totals(rows, totals)
+        squares = np.empty(ending.size)
+        n_entries = row_totals(rows, totals, squares)
     else:
         sparse_row_totals(rows.indptr, rows.data, totals)
     totals += ending.ravel()
@@ -108,8 +109,8 @@ def normalised(rows: Any, ending: Floats, needed: Flags, dropped: Flags) -> tupl
 
     if is_dense and n_entries > min(_SPARSE_SHARE * rows.size, checks.MAX_INDEX):
         data = rows / totals[:, None]
-        data[void] = 0
-        return Dynamics(rows.shape[1], data), ending
+        data[void] = squares[void] = 0
+        return Dynamics(rows.shape[1], data, squares=squares / totals**2), ending
     if is_dense:
         indptr = np.empty(len(rows) + 1, np.int32)
         indices, data = np.zeros(n_entries, np.int32), np.zeros(n_entries)

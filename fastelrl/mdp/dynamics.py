@@ -20,6 +20,8 @@ class Dynamics:
     Learned models give a little mass to every successor. So that their rows stay sparse, `spread`
     holds for each row a weight that all states share evenly, on top of the entries. An entry may
     then be negative, down to `-spread / S`.
+
+    A dense matrix may come with `squares`: at least each row's sum of squared entries.
     """
 
     n_states: int
@@ -27,9 +29,10 @@ class Dynamics:
     indptr: Indices | None = None
     indices: Indices | None = None
     spread: Floats | None = None
+    squares: Floats | None = None
 
     def __post_init__(self) -> None:
-        for array in (self.data, self.indptr, self.indices, self.spread):
+        for array in (self.data, self.indptr, self.indices, self.spread, self.squares):
             if array is not None:
                 checks.frozen(array)
 

@@ -15,6 +15,7 @@ def model_of(mdp: MDP, rewards: Floats | None = None, gamma: float | None = None
         mdp.choice_rewards if rewards is None else rewards,
         mdp.ending,
         mdp.gamma if gamma is None else gamma,
+        rows.squares,
     )
 
 

@@ -132,6 +132,21 @@ def test_long_dense_rows_are_cut_short_only_when_they_cannot_win(sharpness):
     assert solution.policy.tolist() == action_values(mdp, truth).argmax(axis=1).tolist()
 
 
+@pytest.mark.parametrize("ending", [0, 0.2])
+@pytest.mark.parametrize("tilt", [0.05, 0.9])
+def test_even_rows_are_skipped_only_when_they_cannot_win(ending, tilt):
+    # The second action's rows lean exactly along the values, so Cauchy-Schwarz has no slack.
+    good = np.where(np.arange(200) % 2, 1.0, -1.0)
+    rows = np.stack([np.ones(200), 1 + tilt * good]) / 200 * (1 - ending)
+    break_even = 0.9 * (1 - ending) * tilt
+    cost = break_even * np.where(np.arange(200) < 100, 0.999, 1.001)
+    rewards = np.column_stack([good, good - cost])
+    mdp = fe.MDP(np.tile(rows, (200, 1, 1)), rewards, 0.9, ending=np.full((200, 2), ending))
+    solution = fe.solve(mdp)
+    assert np.abs(solution.values - optimal_values(mdp)).max() <= solution.error_bound
+    assert solution.policy.tolist() == [1] * 100 + [0] * 100
+
+
 def test_a_long_cycle_needs_few_backups():
     n, gamma = 20_000, 0.9999
     cycle = sparse.csr_array((np.ones(n), (np.arange(n), (np.arange(n) + 1) % n)))

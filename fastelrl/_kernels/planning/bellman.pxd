@@ -30,6 +30,7 @@ cdef struct Rows:
     const double* spread  # may be NULL
     const double* rewards  # -inf where an action is not available
     const double* ending
+    const double* squares  # at least each dense row's sum of squares; may be NULL
     double gamma
     # Set by `survey`:
     bint continuing  # no step can end the episode
@@ -54,6 +55,7 @@ cdef struct Extent:
 cdef class Model:
     cdef Rows rows
     cdef tuple arrays
+    cdef object squares
 
 
 # q[row - first] for the rows from first to stop

@@ -33,7 +33,7 @@ cdef inline cnp.ndarray zeros(cnp.npy_intp n_rows, cnp.npy_intp n_columns):
 cdef class Model:
     """Rows s*A + a, dense or CSR with an optional spread, with their (S, A) rewards and endings."""
 
-    def __cinit__(self, data, indptr, indices, spread, rewards, ending, double gamma):
+    def __cinit__(self, data, indptr, indices, spread, rewards, ending, double gamma, squares=None):
         cdef Rows* m = &self.rows
         data, spread = packed(data, cnp.NPY_DOUBLE), packed(spread, cnp.NPY_DOUBLE)
         indptr, indices = packed(indptr, cnp.NPY_INT32), packed(indices, cnp.NPY_INT32)
@@ -44,7 +44,8 @@ cdef class Model:
         m.data, m.spread = <double*>address(data), <double*>address(spread)
         m.indptr, m.indices = <int32_t*>address(indptr), <int32_t*>address(indices)
         m.rewards, m.ending = doubles(rewards), doubles(ending)
-        m.gamma = gamma
+        self.squares = packed(squares, cnp.NPY_DOUBLE)
+        m.gamma, m.squares = gamma, <double*>address(self.squares)
         wide_survey(m)
 
     @property

@@ -4,7 +4,7 @@ import numpy as np
 
 cimport numpy as cnp
 from libc.float cimport DBL_EPSILON
-from libc.math cimport INFINITY, fabs
+from libc.math cimport INFINITY, fabs, sqrt
 from libc.string cimport memcpy
 
 from fastelrl._kernels.planning.bellman cimport (
@@ -223,6 +223,30 @@ cdef void rank_chunks(const Rows* m, State* state) noexcept nogil:
     chunks[n_chunks] = Chunk(i, max(chunk.top, state.values.low))
 
 
+cdef Py_ssize_t screen(const Rows* m, State* state, Py_ssize_t n_rivals) noexcept nogil:
+    """Drops, unread, the rivals whose rows are too even to gain enough. Returns how many are left.
+
+    By Cauchy-Schwarz, p v <= sum(p) mean(v) + |p - mean(p)| |v - mean(v)|.
+    """
+    cdef Py_ssize_t n = m.n_states, i, n_kept = 0
+    cdef double middle = 0, scatter = 0, mass, unevenness, q
+    cdef Rival rival
+    for i in range(n):
+        middle += state.v[i] / n
+    for i in range(n):
+        scatter += (state.v[i] - middle) ** 2
+    for i in range(n_rivals):
+        rival = state.rivals[i]
+        mass = 1 - m.ending[rival.row]
+        unevenness = max(m.squares[rival.row] * (1 + 1e-9) - mass * mass / n, 0.0)
+        q = m.rewards[rival.row] + m.gamma * (mass * middle + sqrt(unevenness * scatter))
+        q += n * DBL_EPSILON * (magnitude(state.values) + fabs(q))
+        state.ceiling[rival.row] = min(state.ceiling[rival.row], q - state.drift)
+        state.rivals[n_kept] = rival
+        n_kept += q + state.margin >= state.Tv[rival.state]
+    return n_kept
+
+
 cdef wide_void challenge_densely(const Rows* m, State* state, Py_ssize_t n_left) noexcept nogil:
     """Reads rivals a chunk at a time, and drops each that could no longer win."""
     cdef const double* p
@@ -300,6 +324,8 @@ cdef Py_ssize_t back_up_rivals(
     read_rows(m, state.rivals, stop - first, state.v, mean, state.Tv + first)
     n_rivals = list_rivals(m, state, first, stop)
     if m.indptr == NULL and m.spread == NULL:
+        if m.squares != NULL and n_rivals:
+            n_rivals = screen(m, state, n_rivals)
         challenge_densely(m, state, n_rivals)
     else:
         read_rows(m, state.rivals, n_rivals, state.v, mean, q)

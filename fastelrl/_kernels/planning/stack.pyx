@@ -283,7 +283,7 @@ cdef inline bint report(
     cdef double* Tv = stack.values + model * S
     cdef double* v = g.single + S * A
     cdef Rows m = Rows(
-        S, A, 0, NULL, NULL, NULL, NULL, stack.rewards + model * S * A, g.single,
+        S, A, 0, NULL, NULL, NULL, NULL, stack.rewards + model * S * A, g.single, NULL,
         stack.gamma[model], 0, 0, 0, 0,
     )
     cdef Progress progress
