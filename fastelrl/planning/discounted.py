@@ -106,7 +106,11 @@ def _is_mostly_settled(model: Model, values: Floats, goal: float) -> bool:
 def _is_local(model: Model) -> bool:
     """Whether a dozen steps reach few states, so that news travels slowly without sweeps."""
     n_states = model.n_states
-    limit = min(4096, 3 * n_states // 4)
+    chances = model.parts()[0][model.n_entries // 2 :][:2000]
+    pays_in_depth = model.contraction > 0.85 and chances @ chances > 0.35 * chances.sum()
+    # They reach some 300 on a plane. In three dimensions they reach 2,600, and sweeps pay only
+    # where moves mostly succeed and the horizon is long.
+    limit = min(4096 if pays_in_depth else 600, 3 * n_states // 4)
     return all(graph.reach(model, n_states * k // 7, 12, limit) < limit for k in (1, 3, 6))
 
 
