@@ -124,7 +124,8 @@ def distribution(name: str, value: ArrayLike, size: int) -> Floats:
     total = weights.sum()
     if abs(total - 1) > PROBABILITY_TOLERANCE:
         raise ValueError(f"{name} must sum to 1, not {total:.9g}")
-    return weights / total
+    # One that is already normalised keeps its bits, so that saving and loading changes nothing.
+    return weights / (total if abs(total - 1) > 1e-14 else 1)
 
 
 def refuse_where(bad: Flags, name: str, array: NDArray, rule: str) -> None:

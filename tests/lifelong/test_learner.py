@@ -232,3 +232,10 @@ def test_a_label_that_only_ends_episodes_is_worth_nothing(make):
     rows = fe.Transitions([0] * 40, [0] * 40, [1] * 40, [0, 1] * 20, [0, 1] * 20, **labels)
     values = make(2, 1).fit({"game": rows}).policy_table()["value"]
     assert values.tolist() == [pytest.approx(1 / (1 - 0.95 / 2), abs=0.05), 0]
+
+
+def test_pickling_keeps_every_bit_of_the_start_distribution(make):
+    for initial in np.random.default_rng(0).dirichlet(np.ones(7), size=30):
+        learner = make(7, 1, initial=initial.astype(np.float32))
+        copy = pickle.loads(pickle.dumps(learner))
+        np.testing.assert_array_equal(copy.model(None).initial, learner.model(None).initial)
