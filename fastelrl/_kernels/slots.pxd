@@ -12,7 +12,7 @@ cdef struct Link:
 
 cdef class Slots:
     cdef readonly Py_ssize_t n_slots
-    cdef readonly cnp.ndarray sizes, visits
+    cdef readonly cnp.ndarray visits
     cdef int32_t[::1] first, size_of
     cdef int64_t[::1] visits_of
     cdef Py_ssize_t capacity

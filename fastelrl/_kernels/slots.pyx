@@ -18,11 +18,11 @@ cnp.import_array()
 
 
 cdef class Slots:
-    """`sizes` and `visits` hold each pair's number of slots and of rows."""
+    """`visits` holds each pair's number of rows."""
 
     def __cinit__(self, Py_ssize_t n_pairs):
         self.first = np.full(n_pairs, -1, np.int32)
-        self.size_of = self.sizes = np.zeros(n_pairs, np.int32)
+        self.size_of = np.zeros(n_pairs, np.int32)
         self.visits_of = self.visits = np.zeros(n_pairs, np.int64)
 
     def __dealloc__(self):
@@ -126,9 +126,7 @@ cdef class Slots:
     def state(self):
         return {"cells": self.cells(), "wear": self.wear}
 
-    def restore(self, cnp.ndarray cells, wear=None):
+    def restore(self, cnp.ndarray cells, wear):
         """Fills new slots from checked cells, in their order."""
-        slots = self.reserve(cells)
-        self.add(cells, slots)
-        if wear is not None:
-            self.wear = wear
+        self.add(cells, self.reserve(cells))
+        self.wear = wear

@@ -4,7 +4,6 @@ from abc import abstractmethod
 
 import numpy as np
 
-from fastelrl._kernels.cells import has_ending
 from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.learner import Learner
 from fastelrl.lifelong.ledger import NO_CELLS
@@ -21,8 +20,7 @@ class _MLE(Learner):
     def _estimate(self, task: Task | None) -> Estimate:
         return self._frequencies(task, 0, episodic=False)
 
-    def _estimate_for_scoring(self, task: Task | None, cells: Cells) -> Estimate:
-        episodic = self._ledger.episodic or has_ending(cells)
+    def _estimate_for_scoring(self, task: Task | None, episodic: bool) -> Estimate:
         return self._frequencies(task, SCORING_PRIOR, episodic)
 
     def _frequencies(self, task: Task | None, prior_count: float, episodic: bool) -> Estimate:

@@ -97,7 +97,8 @@ class Learner(Saveable):
     def _restore_learned(self, state: State) -> None:
         """The inverse of `_learned_state`, once the ledger is back."""
 
-    def _estimate_for_scoring(self, task: Task | None, cells: Cells) -> Estimate:
+    def _estimate_for_scoring(self, task: Task | None, episodic: bool) -> Estimate:
+        """`episodic` says whether the learned rows or those to be scored have an ending."""
         return self._estimate(task)
 
     def _tried(self, task: Task | None) -> Flags:
@@ -277,7 +278,7 @@ class Learner(Saveable):
             coding, cells = self._coding.admit(transitions, self._ledger.slots.n_slots > 0)
             if part == "rewards" and not (self.has_rewards and has_rewards(transitions)):
                 raise ValueError("rewards cannot be scored: the rows have no reward column")
-            fitted = self._estimate_for_scoring(task, cells)
+            fitted = self._estimate_for_scoring(task, self._ledger.episodic or has_ending(cells))
             return estimate.score(fitted, cells, coding.n_actions, part)
 
     def _known(self, task: Task | None) -> Task | None:

@@ -1,5 +1,6 @@
 """The counts that every learner keeps. Rows themselves are never kept."""
 
+from collections.abc import Collection
 from functools import partial
 from typing import Self
 
@@ -77,8 +78,7 @@ class Ledger:
             "n_actions": self.n_actions,
             "episodic": self.episodic,
             "tasks": list(self.cells),
-            "lengths": np.array([len(cells) for cells in self.cells.values()], np.int64),
-            "cells": np.concatenate([NO_CELLS, *self.cells.values()]),
+            **pack_cells(self.cells.values()),
             "pool": self.slots.state(),
         }
 
@@ -88,7 +88,20 @@ class Ledger:
         size = ledger.n_states, ledger.n_actions
         pool = state["pool"]
         ledger.slots.restore(check_cells(pool["cells"], *size, ordered=False), pool["wear"])
-        parts = np.split(state["cells"], np.cumsum(state["lengths"]))[:-1]
-        for task, cells in zip(state["tasks"], parts, strict=True):
-            ledger.cells[check_task(task)] = check_cells(cells, *size)
+        tasks = map(check_task, state["tasks"])
+        ledger.cells.update(zip(tasks, unpack_cells(state, *size), strict=True))
         return ledger
+
+
+def pack_cells(parts: Collection[Cells]) -> State:
+    """Several tasks' cells end to end, for saving."""
+    return {
+        "lengths": np.array([len(cells) for cells in parts], np.int64),
+        "cells": np.concatenate([NO_CELLS, *parts]),
+    }
+
+
+def unpack_cells(state: State, n_states: int, n_actions: int) -> list[Cells]:
+    """The inverse of `pack_cells`, checked."""
+    parts = np.split(state["cells"], np.cumsum(state["lengths"]))[:-1]
+    return [check_cells(cells, n_states, n_actions) for cells in parts]

@@ -25,6 +25,7 @@ from fastelrl._kernels.lanes cimport (
     transposed,
 )
 from fastelrl._kernels.simd cimport wide_int
+from fastelrl._kernels.vectors cimport on_cache_line
 
 cdef enum:
     N_PLAIN_BACKUPS = 3  # far cheaper than an evaluation, and they often find the optimal policy
@@ -86,7 +87,7 @@ def solve(
     if ending is not None:
         stack.ending = &ending[0, 0, 0]
     cdef double[::1] room = np.zeros(WIDTH * (S * (A + 1) * (S + 6) + 16))
-    cdef Lanes* P = <Lanes*>((<size_t>&room[0] + 63) // 64 * 64)
+    cdef Lanes* P = <Lanes*>on_cache_line(&room[0])
     cdef Lanes* rows = P + S * A * S
     cdef Lanes* states = rows + 4 * S * A
     cdef Group group = Group(

@@ -10,12 +10,10 @@ from itertools import islice
 from math import inf
 from typing import NamedTuple, Self
 
-import numpy as np
-
 from fastelrl._kernels.panel import extent
 from fastelrl.lifelong.bayesian.basis import Basis, fit_basis
-from fastelrl.lifelong.ledger import NO_CELLS, Ledger
-from fastelrl.mdp.counts import Cells, check_cells
+from fastelrl.lifelong.ledger import NO_CELLS, Ledger, pack_cells, unpack_cells
+from fastelrl.mdp.counts import Cells
 from fastelrl.storage import State
 from fastelrl.tasks import Task, known_task
 
@@ -84,15 +82,13 @@ class Checkpoint:
             "progress": self.progress,
             "n_tasks": len(self.cells),
             "changed": list(changed),
-            "lengths": np.array([len(cells) for cells in changed.values()], np.int64),
-            "cells": np.concatenate([NO_CELLS, *changed.values()]),
+            **pack_cells(changed.values()),
         }
 
     @classmethod
     def restore(cls, state: State, ledger: Ledger, max_rank: int) -> Self:
         size = ledger.n_states, ledger.n_actions
         cells = dict(islice(ledger.cells.items(), state["n_tasks"]))
-        parts = np.split(state["cells"], np.cumsum(state["lengths"]))[:-1]
-        for task, part in zip(state["changed"], parts, strict=True):
-            cells[known_task(task, cells)] = check_cells(part, *size)
+        for task, part in zip(state["changed"], unpack_cells(state, *size), strict=True):
+            cells[known_task(task, cells)] = part
         return cls(cells, Progress(*map(float, state["progress"])), *size, max_rank)

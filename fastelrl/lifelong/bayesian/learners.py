@@ -8,7 +8,6 @@ from numpy.random import Generator
 from numpy.typing import ArrayLike
 
 from fastelrl import checks
-from fastelrl._kernels.cells import has_ending
 from fastelrl.atomic import Step
 from fastelrl.checks import Floats, Seed
 from fastelrl.lifelong.bayesian.assessment import (
@@ -90,8 +89,7 @@ class _Hierarchical(Learner):
     def _estimate(self, task: Task | None) -> Estimate:
         return self._posterior(task).mean(self._ledger.episodic)
 
-    def _estimate_for_scoring(self, task: Task | None, cells: Cells) -> Estimate:
-        episodic = self._ledger.episodic or has_ending(cells)
+    def _estimate_for_scoring(self, task: Task | None, episodic: bool) -> Estimate:
         return self._posterior(task).mean(episodic, scoring=True)
 
     def _learned_state(self) -> State:
