@@ -25,12 +25,14 @@ def per_task(logs, size, n_tasks, rounds):
 
 
 def comparisons():
-    logs = family_logs("clustered", 1000, 50)[1]
-    few, many = per_task(logs, (12, 3), 500, 2), per_task(logs, (12, 3), 10_000, 1)
+    logs = family_logs("clustered", 10_000, 50)[1]
+    few, many = per_task(logs, (12, 3), 500, 2), per_task(logs, (12, 3), 10_000, 2)
     yield Comparison("Clustered (S=12), a task of 500", PEER, *few, 10)
     growth = f"{many[0] / few[0]:.2f}x our cost at 500 tasks; the goal is at most 1.5x"
     yield Comparison("Clustered (S=12), a task of 10,000", PEER, *many, 10, growth)
     logs = family_logs("windy", 500, 50)[1]
     yield Comparison("Windy (S=25), a task of 500", PEER, *per_task(logs, (25, 4), 500, 2), 10)
+    logs = family_logs("shops", 500, 50)[1]
+    yield Comparison("Shops (S=10), a task of 500", PEER, *per_task(logs, (10, 4), 500, 2), 10)
     logs, *size = gymnasium_logs("FrozenLake8x8-v1", 500, 200)
     yield Comparison("FrozenLake (S=64), a task of 500", PEER, *per_task(logs, size, 500, 1), 10)

@@ -1,10 +1,20 @@
 """Single passes that copy or summarise users' arrays."""
 
+cimport numpy as cnp
 from libc.math cimport NAN
 from libc.stdint cimport int32_t, int64_t, uint64_t
 
 from fastelrl._kernels.simd cimport wide_int, wide_void
 from fastelrl._kernels.vectors cimport dot
+
+cnp.import_array()
+
+
+def freeze(*arrays):
+    """Makes read-only each one that is not None."""
+    for array in arrays:
+        if array is not None:
+            cnp.PyArray_CLEARFLAGS(<cnp.ndarray?>array, cnp.NPY_ARRAY_WRITEABLE)
 
 
 def narrow(const int64_t[::1] values, uint64_t size, int32_t[::1] out):

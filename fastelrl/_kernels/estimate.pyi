@@ -6,11 +6,3 @@ def pooled_cells(slots: Slots) -> NDArray: ...
 def sparse_rows(
     cells: NDArray, chances: NDArray, elsewhere: NDArray, n_states: int, episodic: bool
 ) -> tuple[NDArray, NDArray, NDArray, NDArray | None, NDArray]: ...
-def settle(
-    cells: NDArray,
-    weights: NDArray,
-    offsets: NDArray,
-    rewards: NDArray,
-    elsewhere: NDArray,
-    n_outcomes: int,
-) -> None: ...

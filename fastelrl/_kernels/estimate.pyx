@@ -5,7 +5,7 @@ import numpy as np
 cimport numpy as cnp
 from libc.stdint cimport int32_t
 
-from fastelrl._kernels.cells cimport Cell, cells_of, end_of_pair
+from fastelrl._kernels.cells cimport Cell, cells_of
 from fastelrl._kernels.kinship cimport floats, new_array
 from fastelrl._kernels.slots cimport Slots
 
@@ -27,7 +27,7 @@ def pooled_cells(Slots slots):
 
 
 def sparse_rows(
-    cnp.ndarray cells, const double[::1] chances, const double[::1] elsewhere, Py_ssize_t n_states,
+    cnp.ndarray cells, cnp.ndarray chances, cnp.ndarray elsewhere, Py_ssize_t n_states,
     bint episodic,
 ):
     """CSR data, indptr and indices, then the spread (None if it is all 0) and the endings."""
@@ -36,48 +36,22 @@ def sparse_rows(
     cdef cnp.ndarray data = new_array(n), indices = new_array(n, cnp.NPY_INT32)
     cdef cnp.ndarray indptr = new_array(n_pairs + 1, cnp.NPY_INT32)
     cdef cnp.ndarray spread = new_array(n_pairs), ending = new_array(n_pairs)
+    cdef const double* chance = floats(chances)
+    cdef const double* lost = floats(elsewhere)
     cdef double share
     cdef bint spreads = False
     for pair in range(n_pairs):
-        share = elsewhere[pair] / (n_states + episodic)
+        share = lost[pair] / (n_states + episodic)
         spreads |= share != 0
         (<double*>spread.data)[pair] = share * n_states
         (<double*>ending.data)[pair] = share * episodic
         while i < n and cell[i].pair == pair:
             if cell[i].outcome < 0:
-                (<double*>ending.data)[pair] += chances[i]
+                (<double*>ending.data)[pair] += chance[i]
             else:
-                (<double*>data.data)[kept] = chances[i]
+                (<double*>data.data)[kept] = chance[i]
                 (<int32_t*>indices.data)[kept] = cell[i].outcome
                 kept += 1
             i += 1
         (<int32_t*>indptr.data)[pair + 1] = kept
     return data[:kept], indptr, indices[:kept], spread if spreads else None, ending
-
-
-def settle(
-    cnp.ndarray cells, weights, offsets, rewards, elsewhere, Py_ssize_t n_outcomes
-):
-    """In place, scales each pair's `weights` to the chance that `elsewhere` leaves them.
-
-    That is all of it where the pair has a cell for every outcome. Their mean offset is added to
-    the pair's reward.
-    """
-    cdef const Cell* cell = cells_of(cells)
-    cdef Py_ssize_t n = len(cells), start, end = 0, pair, i
-    cdef double total, paid
-    cdef double* weight = floats(weights)
-    cdef const double* offset = floats(offsets)
-    cdef double* reward = floats(rewards)
-    cdef double* lost = floats(elsewhere)
-    while end < n:
-        start, end = end, end_of_pair(cell, end, n)
-        pair, total, paid = cell[start].pair, 0, 0
-        for i in range(start, end):
-            total += weight[i]
-            paid += weight[i] * offset[i]
-        reward[pair] += paid / total
-        if end - start == n_outcomes:
-            lost[pair] = 0
-        for i in range(start, end):
-            weight[i] = weight[i] / total * (1 - lost[pair])

@@ -3,6 +3,7 @@
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport lgamma, log
+from libc.stdlib cimport qsort
 
 
 # The data of C-ordered arrays that the package made. They may be empty, unlike a memoryview's.
@@ -45,3 +46,34 @@ cdef inline double log_rising(double x, double n) noexcept nogil:
     for i in range(1, <int>n):
         product *= x + i
     return log(product)
+
+
+cdef inline cnp.ndarray sort_places(cnp.ndarray keys, Py_ssize_t n_keys):
+    # Turns each key into its place in a stable sort. Returns where each key's places start.
+    cdef cnp.ndarray starts = new_array(n_keys + 2, cnp.NPY_INTP)
+    cdef Py_ssize_t* start = indices(starts)
+    cdef Py_ssize_t* key = indices(keys)
+    cdef Py_ssize_t i, n = len(keys)
+    for i in range(n):
+        start[key[i] + 2] += 1
+    for i in range(n_keys):
+        start[i + 2] += start[i + 1]
+    for i in range(n):
+        start[key[i] + 1] += 1
+        key[i] = start[key[i] + 1] - 1
+    return starts[: n_keys + 1]
+
+
+cdef inline cnp.ndarray aligned_zeros(Py_ssize_t size):
+    # Zeros that start on a cache line, so that no vector straddles two.
+    cdef cnp.ndarray room = new_array(size + 8)
+    cdef Py_ssize_t start = -<size_t>floats(room) % 64 // 8
+    return room[start : start + size]
+
+
+cdef inline void sort_outcomes(Py_ssize_t* outcomes, Py_ssize_t n) noexcept nogil:
+    qsort(outcomes, n, sizeof(Py_ssize_t), _compare)
+
+
+cdef inline int _compare(const void* a, const void* b) noexcept nogil:
+    return (<Py_ssize_t*>a)[0] - (<Py_ssize_t*>b)[0]

@@ -13,10 +13,9 @@ import pandas as pd
 
 from fastelrl.checks import Indices
 from fastelrl.io.cells import EMPTY, UNREADABLE, as_label, distinct
+from fastelrl.lifelong.labels import natural_order
 from fastelrl.mdp.transitions import Label
 
-DIGITS = re.compile("[0-9]+")
-DECIMAL = re.compile(r"[+-]?[0-9]+(?:[.,][0-9]+)?(?:[eE][+-]?[0-9]+)?")
 WHOLE_NUMBER = re.compile(r"-?[0-9]+(?P<point>[.,]0)?")
 
 
@@ -58,7 +57,7 @@ class Labels:
         same = self._without_points(columns)
         order = list(dict.fromkeys(same.get(code, code) for code in chain(*columns)))
         if not in_order_met:
-            order.sort(key=lambda code: _natural_order(self.labels[code]))
+            order.sort(key=lambda code: natural_order(self.labels[code]))
         codes = np.zeros(len(self.labels), np.int32)
         codes[order] = np.arange(len(order))
         codes[list(same)] = codes[list(same.values())]
@@ -92,11 +91,3 @@ def warn_of_lookalikes(labels: Iterable[Label], noun: str) -> None:
         if (twin := seen.setdefault(key.removesuffix(".0").rstrip("."), label)) != label:
             warnings.warn(f"{twin!r} and {label!r} are read as two {noun}s", stacklevel=5)
             return
-
-
-def _natural_order(label: Label) -> tuple:
-    """Numbers by value, then text with its runs of digits by value: -1, 2, 10, s2, s10."""
-    text = str(label)
-    if DECIMAL.fullmatch(text):
-        return 0, float(text.replace(",", ".")), text
-    return 1, DIGITS.sub(lambda digits: digits[0].zfill(20), text), text

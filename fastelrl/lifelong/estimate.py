@@ -1,7 +1,6 @@
 """What a learner makes of a task's counts, and how well that predicts other rows."""
 
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -14,8 +13,7 @@ from fastelrl.mdp.dynamics import Dynamics
 LEAST_CHANCE = 1e-12
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     """The learned part of a model. `rewards` and `ending` have one entry for each pair."""
 
     dynamics: Dynamics

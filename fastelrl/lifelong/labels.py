@@ -1,6 +1,8 @@
 """The labels of a learner's states or actions."""
 
+import re
 from collections.abc import Iterable
+from functools import cached_property
 from numbers import Integral
 from typing import Self
 
@@ -8,6 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastelrl.mdp.transitions import Label
+
+DIGITS = re.compile("[0-9]+")
+DECIMAL = re.compile(r"[+-]?[0-9]+(?:[.,][0-9]+)?(?:[eE][+-]?[0-9]+)?")
 
 
 class Labels:
@@ -20,6 +25,13 @@ class Labels:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    @cached_property
+    def in_order(self) -> NDArray[np.intp]:
+        """The codes in the natural order of their names, whichever of those came first."""
+        return np.array(
+            sorted(range(len(self)), key=lambda n: natural_order(self.names[n])), np.intp
+        )
 
     def match(self, labels: tuple[Label, ...], what: str) -> tuple[Self, NDArray | None]:
         """These names with any new ones added, and the labels' codes, or None if those are 0, 1...
@@ -38,3 +50,11 @@ class Labels:
         in_order = np.array_equal(codes, np.arange(len(codes)))
         result._last_match = (labels, None if in_order else codes)
         return result, result._last_match[1]
+
+
+def natural_order(label: Label) -> tuple:
+    """Numbers by value, then text with its runs of digits by value: -1, 2, 10, s2, s10."""
+    text = str(label)
+    if DECIMAL.fullmatch(text):
+        return 0, float(text.replace(",", ".")), text
+    return 1, DIGITS.sub(lambda digits: digits[0].zfill(20), text), text

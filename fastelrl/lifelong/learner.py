@@ -101,9 +101,9 @@ class Learner(Saveable):
         """`episodic` says whether the learned rows or those to be scored have an ending."""
         return self._estimate(task)
 
-    def _tried(self, task: Task | None) -> Flags:
-        """For each pair, whether the task's model rests on any data there."""
-        return self._ledger.slots.visits > 0
+    def _tried(self, task: Task | None) -> NDArray:
+        """For each pair, more than 0 if the task's model rests on any data there."""
+        return self._ledger.slots.visits
 
     # Settings and contents
 
@@ -300,12 +300,13 @@ class Learner(Saveable):
         rewards: ArrayLike | None = None,
         untried: str | None = None,
     ) -> MDP:
-        shape = self.n_states, self.n_actions
-        available = self.available
+        shape = self._ledger.n_states, self._ledger.n_actions
+        available = None if self._available is None else self.available
         if checks.one_of("untried", untried or self._untried, UNTRIED) == "avoid":
-            tried = self._tried(task).reshape(shape)
+            tried = self._tried(task)
             if np.count_nonzero(tried) < tried.size:
-                tried &= available
+                available = self.available
+                tried = (tried.reshape(shape) > 0) & available
                 available &= tried | ~tried.any(axis=1, keepdims=True)
         if rewards is None:
             rewards = fitted.rewards.reshape(shape)

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from fastelrl import checks
+from fastelrl._kernels.arrays import freeze
 from fastelrl.checks import Floats, Indices
 from fastelrl.mdp.counts import row_starts
 
@@ -32,9 +33,7 @@ class Dynamics:
     squares: Floats | None = None
 
     def __post_init__(self) -> None:
-        for array in (self.data, self.indptr, self.indices, self.spread, self.squares):
-            if array is not None:
-                checks.frozen(array)
+        freeze(self.data, self.indptr, self.indices, self.spread, self.squares)
 
     @classmethod
     def from_entries(

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastelrl import checks
+from fastelrl._kernels.arrays import freeze
 from fastelrl.checks import Flags, Floats, Seed
 from fastelrl.mdp import building, gym, sampling
 from fastelrl.mdp.dynamics import Dynamics
@@ -44,10 +45,8 @@ class MDP:
     n_states: int
     n_actions: int
     gamma: float
-    initial: Floats
     rewards: Floats
     ending: Floats
-    available: Flags
     reward_noise: float
     dynamics: Dynamics
     choice_rewards: Floats  # -inf where unavailable, so that a plain maximum honours the mask
@@ -118,7 +117,6 @@ class MDP:
     ) -> Self:
         """Internal. Takes over, unchecked, C-ordered arrays that the package made."""
         ending = np.zeros(rewards.shape) if ending is None else ending
-        available = np.ones(rewards.shape, bool) if available is None else available
         list_outcomes = list_outcomes or partial(Outcomes.of_model, dynamics, rewards, ending)
         mdp = cls.__new__(cls)
         mdp._fill(dynamics, rewards, gamma, initial, ending, available, reward_noise, list_outcomes)
@@ -131,24 +129,31 @@ class MDP:
         gamma: float,
         initial: Floats | None,
         ending: Floats,
-        available: Flags,
+        available: Flags | None,
         reward_noise: float,
         list_outcomes: Callable[[], Outcomes],
     ) -> None:
-        n_states, n_actions = rewards.shape
-        self.__dict__.update(
-            n_states=n_states,
-            n_actions=n_actions,
-            gamma=gamma,
-            initial=checks.frozen(np.full(n_states, 1 / n_states) if initial is None else initial),
-            rewards=checks.frozen(rewards),
-            ending=checks.frozen(ending),
-            available=checks.frozen(available),
-            reward_noise=reward_noise,
-            dynamics=dynamics,
-            choice_rewards=checks.frozen(np.where(available, rewards, -np.inf)),
-            _list_outcomes=list_outcomes,
-        )
+        choice_rewards = rewards if available is None else np.where(available, rewards, -np.inf)
+        freeze(initial, rewards, ending, available, choice_rewards)
+        fields = self.__dict__
+        fields["n_states"], fields["n_actions"] = rewards.shape
+        fields["gamma"], fields["dynamics"], fields["ending"] = gamma, dynamics, ending
+        fields["rewards"], fields["choice_rewards"] = rewards, choice_rewards
+        fields["reward_noise"], fields["_list_outcomes"] = reward_noise, list_outcomes
+        if initial is not None:
+            fields["initial"] = initial
+        if available is not None:
+            fields["available"] = available
+
+    # These defaults wait until they are read: making them takes as long as a tiny solve.
+
+    @cached_property
+    def initial(self) -> Floats:
+        return checks.frozen(np.full(self.n_states, 1 / self.n_states))
+
+    @cached_property
+    def available(self) -> Flags:
+        return checks.frozen(np.ones(self.rewards.shape, bool))
 
     @classmethod
     def from_gymnasium(cls, env: Any, gamma: float) -> Self:

@@ -11,8 +11,8 @@ from fastelrl.mdp.counts import Cells
 from fastelrl.mdp.model import MDP
 from fastelrl.planning import backup, evaluate, solve
 
-# The share of a task's mean residual that is believed, and the rows at which it is half of that.
-MOST_TRUST, PRIOR_ROWS = 0.8, 10
+PRIOR_ROWS = 10  # at which half of a task's mean residual is believed
+FLATTERY_ERROR = 0.7  # of the bootstrap, as a share of its result
 MOST_GAMMA = 1 - 1e-6  # keeps the number of steps finite
 
 
@@ -91,7 +91,7 @@ def misfit(model: MDP, policy: Floats, cells: Cells) -> tuple[float, float]:
         count @ deviation[pair],
     )
     by_pair = np.bincount(pair, count * residual) * (at_stake / seen if seen else 0)
-    trust = MOST_TRUST * n_rows / (n_rows + PRIOR_ROWS)
+    trust = n_rows / (n_rows + PRIOR_ROWS)
     return trust * by_pair.sum(), np.sqrt(trust * by_pair @ by_pair)
 
 

@@ -5,67 +5,71 @@ from dataclasses import dataclass
 import numpy as np
 
 from fastelrl import checks
-from fastelrl._kernels.panel import gather
-from fastelrl._kernels.posterior import Reader
+from fastelrl._kernels.bayesian.posterior import Reader
 from fastelrl.checks import Floats
-from fastelrl.lifelong.bayesian.factors import find_factors
+from fastelrl.lifelong.bayesian.causes import WHOLE_STEP
+from fastelrl.lifelong.bayesian.factors import Factors
+from fastelrl.lifelong.bayesian.neighbours import Reach, borrow
 from fastelrl.lifelong.bayesian.novelty import Novelty
-from fastelrl.lifelong.bayesian.offsets import Offsets
 from fastelrl.lifelong.bayesian.panel import Panel, Places
-from fastelrl.lifelong.bayesian.part import Loadings, padded
-from fastelrl.lifelong.bayesian.patterns import reward_patterns, transition_patterns
-from fastelrl.lifelong.bayesian.rewards import reward_part
+from fastelrl.lifelong.bayesian.part import Fitted
+from fastelrl.lifelong.bayesian.patterns import set_reward_patterns, set_transition_patterns
+from fastelrl.lifelong.bayesian.rewards import RewardTable, reward_part
 from fastelrl.lifelong.bayesian.scaling import UsualRewards
 from fastelrl.lifelong.bayesian.transitions import transition_part
 from fastelrl.mdp.counts import Cells
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Basis:
-    """Block b is `pair[b]`; `transition_loadings` has a row for each slot, as does `outcome`."""
+    """`moves` has a row for each slot of `reach`, and `pays` one for each block of `table`."""
 
-    reader: Reader
-    offsets: Offsets
+    rank: int
+    reach: Reach
+    moves: Fitted
+    table: RewardTable
+    pays: Fitted
     usual: UsualRewards
     novelty: Novelty
-    pair: Places
-    outcome: Places
-    transition_loadings: Loadings
-    reward_columns: Floats
+
+    def __post_init__(self) -> None:
+        self.reader = Reader(self.reach, self.moves, self.pays, self.table, self.usual.fits_all)
+
+    def transition_columns(self) -> Floats:
+        """(slots, 1 + rank)"""
+        return self.moves.columns(self.rank)
+
+    def reward_columns(self) -> Floats:
+        """(pairs with rows, 1 + rank), at the pooled frequencies of their outcomes."""
+        units, offsets = self.table.units, self.table.offsets
+        of_slots = offsets.pooled[:, None] * self.pays.columns(self.rank)[self.table.block]
+        columns = units.unit * np.add.reduceat(of_slots, offsets.slot_start[:-1])
+        columns[:, 0] += units.zero
+        return columns
 
 
-def fit_basis(tasks: list[Cells], n_states: int, n_actions: int, max_rank: int) -> Basis:
-    """The basis of tasks that each have some rows."""
-    usual = UsualRewards.of(tasks)
-    scaled = [usual.admit(cells) for cells in tasks]
-    tasks = [task.cells for task in scaled]
-    panel = Panel(n_states, n_actions, *gather(tasks, n_states * n_actions, n_states))
+def fit_basis(
+    tasks: list[Cells], n_states: int, n_actions: int, max_rank: int, order: Places
+) -> Basis:
+    """The basis of tasks that each have some rows. `order` lists the states in their own order."""
+    usual = UsualRewards(tasks)
+    panel = Panel.of(usual.admitted, n_states, n_actions)
     rank = min(max_rank, (len(tasks) - 1) // 2)
-    n_rows = 2 * (1 + rank) * (len(panel.pair) + len(tasks)) + len(panel.outcome)
-    checks.require_memory(8.0 * n_rows * padded(rank), f"a basis with max_rank={max_rank}")
+    transitions, (rewards, table) = transition_part(panel), reward_part(panel, rank > 0)
+    n_areas = len(panel.key) + len(table.key) + 2 * len(tasks)
+    n_rows = (rank + 4) * n_areas + 3 * len(panel.outcome)
+    checks.require_memory(8.0 * n_rows * rank, f"a basis with max_rank={max_rank}")
 
-    transitions = transition_part(panel)
-    rewards, table = reward_part(panel, len(tasks))
+    factors = Factors([transitions, rewards], rank)
     if rank:
-        transitions.patterns[:] = transition_patterns(
-            panel, table.pooled_level, table.offset, transitions.variety
-        )
-        rewards.patterns[:] = reward_patterns(panel, table.pooled_level)
-    moments, priors = find_factors([transitions, rewards], len(tasks), rank)
-    moves, pays = transitions.solve(moments, priors[0]), rewards.solve(moments, priors[1])
-    pays.levels[:] += table.pooled_level
-
-    offsets = Offsets(
-        table.offset,
-        np.sqrt(table.offset_doubt),
-        panel.pooled,
-        panel.slot_start[:-1],
-        panel.n_slots,
-    )
-    unscaled = all(task.scale == 1 for task in scaled)
-    reader = Reader(panel, transitions.side(moves), rewards.side(pays), table, unscaled)
-    in_units = table.unit * pays.columns()
-    in_units[:, 0] += table.origin
-    return Basis(
-        reader, offsets, usual, Novelty.of(panel), panel.pair, panel.outcome, moves, in_units
-    )
+        set_reward_patterns(rewards, table.pooled_level)
+        slot_rewards = table.pooled_level[table.block] + table.offsets.mean
+        set_transition_patterns(transitions, panel, slot_rewards)
+        factors.search()
+    if table.cause == WHOLE_STEP and not factors.rank:
+        return fit_basis(tasks, n_states, n_actions, 0, order)
+    moves = transitions.solve(factors.moments, factors.priors[0])
+    pays = rewards.solve(factors.moments, factors.priors[1])
+    pays.levels += table.pooled_level
+    novelty = Novelty.of(panel)
+    return Basis(factors.rank, *borrow(panel, moves, novelty, order), table, pays, usual, novelty)

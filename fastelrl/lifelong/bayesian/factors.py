@@ -2,94 +2,107 @@
 
 import numpy as np
 
-from fastelrl._kernels.factors import aligned_zeros, update_codes
-from fastelrl._kernels.variances import shrink_variances
+from fastelrl._kernels.bayesian.factors import blank_moments, orthonormalise, update_codes
+from fastelrl._kernels.bayesian.variances import shrink_variances
 from fastelrl.checks import Floats
-from fastelrl.lifelong.bayesian.panel import Places
-from fastelrl.lifelong.bayesian.part import Part, flat_prior, padded
+from fastelrl.lifelong.bayesian.part import Part
 
 OPENING_SWEEPS = 4
 ROUNDS = 6
 SWEEPS_A_ROUND = 3
 LEAST_UNEXPLAINED = 1e-3
 LEAST_EVIDENCE = 0.5
+# Variational evidence understates a weak factor. So the best of those that fall short stays until
+# the last rounds, in which it needs only this much.
+LEAST_FOR_A_SPARE = -10.0
+_SEED = np.random.SeedSequence(0)
 
 
-def find_factors(parts: list[Part], n_tasks: int, rank: int) -> tuple[Floats, Floats]:
-    """Each task's moments, as `_kernels/factors.pyx` has them, and each part's prior on L.
+class Factors:
+    """Codes that the parts share, and each part's prior on its loadings.
 
-    The parts share the codes, of which those that earn their place are kept. Each part's
-    `departure` is set to what they leave unexplained.
+    `_kernels/bayesian/codes.pxd` gives the form of `moments`, and `prior.pxd` that of `priors`.
     """
-    priors = np.array([flat_prior(part.panel, rank) for part in parts])
-    if not rank:
-        return np.empty((n_tasks, 1, 0)), priors
-    for part in parts:
-        part.departure *= 0.3
 
-    moments = _principal(np.random.default_rng(0).standard_normal((n_tasks, rank)), priors)
-    for _ in range(OPENING_SWEEPS):
-        moments, _ = _sweep(parts, moments, priors)
-        moments = _principal(moments[:, 0, :rank], priors)
+    def __init__(self, parts: list[Part], rank: int) -> None:
+        self.parts = parts
+        self._start(rank)
 
-    for rounds_left in reversed(range(ROUNDS)):
-        for _ in range(SWEEPS_A_ROUND - 1):
-            moments, _ = _sweep(parts, moments, priors)
-        misfits = [np.zeros((len(part.dof), 3)) for part in parts]
-        moments, worth = _sweep(parts, moments, priors, misfits)
-        for part, misfit in zip(parts, misfits, strict=True):
-            _update_departure(part, misfit, by_block=rounds_left in (0, 1))
-        kept = np.flatnonzero(worth >= LEAST_EVIDENCE)
-        if rounds_left < ROUNDS - 1 and len(kept) < moments.shape[1] - 1:
-            moments = _columns(moments[:, np.append(0, 1 + kept)], kept)
-            priors = _columns(priors, kept)
-            if not len(kept):
-                for part in parts:
-                    part.departure[:] = part.variety
-                break
-    return moments, priors
+    def _start(self, rank: int) -> None:
+        visits = self.parts[0].visits
+        self.rank = rank
+        self.moments, self._precision = (blank_moments(visits.n_tasks, rank) for _ in range(2))
+        self.priors = np.zeros((len(self.parts), 1 + 2 * visits.n_actions, self.moments.shape[2]))
+        self.priors[:, 0] = 1
+
+    def search(self) -> None:
+        """Keeps the factors that earn their place, and sets each part's `departure` to the rest."""
+        without_factors = [part.departure.copy() for part in self.parts]
+        for part in self.parts:
+            part.departure[:] = 0.3 * part.variety
+        self._open()
+        for rounds_left in reversed(range(ROUNDS)):
+            for _ in range(SWEEPS_A_ROUND - 1):
+                self.sweep()
+            worth = self.measure()
+            for part in self.parts:
+                _update_departure(part, by_block=rounds_left < 2)
+            if rounds_left < ROUNDS - 1:
+                self._keep(_earning(worth, patient=rounds_left >= 2))
+            if not self.rank:
+                for part, departure in zip(self.parts, without_factors, strict=True):
+                    part.departure[:] = part.variety[:] = departure
+                return
+
+    def sweep(self, evidence: Floats | None = None) -> None:
+        for place, part in enumerate(self.parts):
+            part.solver.sweep(
+                self.moments, self.priors[place], self.rank, self._precision, evidence
+            )
+        update_codes(self._precision, self.moments, self.priors, self.rank, evidence)
+
+    def measure(self) -> list[float]:
+        """Sweeps, noting the misfit. Returns each factor's evidence less the cost of its codes."""
+        evidence = np.zeros(self.moments.shape[2])
+        self.sweep(evidence)
+        return evidence[: self.rank].tolist()
+
+    def _open(self) -> None:
+        """Subspace iteration, from random codes."""
+        self.moments[:, 0, : self.rank] = _random_codes(len(self.moments), self.rank)
+        orthonormalise(self.moments, self.priors, self.rank)
+        for _ in range(OPENING_SWEEPS):
+            self.sweep()
+            orthonormalise(self.moments, self.priors, self.rank)
+
+    def _keep(self, kept: list[int]) -> None:
+        if len(kept) < self.rank:
+            moments, priors, rank = self.moments, self.priors, len(kept)
+            self._start(rank)
+            rows = [0] + [1 + k for k in kept]
+            self.moments[:, : 1 + rank, :rank] = moments.take(rows, 1).take(kept, 2)
+            self.priors[:, :, :rank] = priors.take(kept, 2)
 
 
-def _columns(array: Floats, kept: Places) -> Floats:
-    result = aligned_zeros((*array.shape[:2], padded(len(kept))))
-    result[:, :, : len(kept)] = array[:, :, kept]
-    return result
+def _random_codes(n_tasks: int, rank: int) -> Floats:
+    return np.random.Generator(np.random.SFC64(_SEED)).standard_normal((n_tasks, rank))
 
 
-def _principal(codes: Floats, priors: Floats) -> Floats:
-    """The moments of the codes' principal components, taken as exact. `priors` turn with them."""
-    n_tasks, rank = codes.shape
-    components, _, turn = np.linalg.svd(codes, full_matrices=False)
-    priors[:, 0, :rank] = 1 / rank
-    priors[:, 1:, :rank] = priors[:, 1:, :rank] @ turn.T
-    z = np.zeros((n_tasks, 1 + padded(rank)))
-    z[:, 0], z[:, 1 : 1 + rank] = 1, components * np.sqrt(n_tasks)
-    moments = aligned_zeros((n_tasks, 1 + rank, padded(rank)))
-    return np.multiply(z[:, : 1 + rank, None], z[:, None, 1:], out=moments)
+def _earning(worth: list[float], patient: bool) -> list[int]:
+    kept = [k for k, value in enumerate(worth) if value >= LEAST_EVIDENCE]
+    spare = max(set(range(len(worth))) - set(kept), key=worth.__getitem__, default=None)
+    if spare is not None and (patient or (kept and worth[spare] > LEAST_FOR_A_SPARE)):
+        return sorted([*kept, spare])
+    return kept
 
 
-def _sweep(
-    parts: list[Part], moments: Floats, priors: Floats, misfits: list[Floats] | None = None
-) -> tuple[Floats, Floats]:
-    """New moments, and with `misfits` each factor's evidence less the cost of its codes."""
-    precision, evidence = aligned_zeros(moments.shape), np.zeros(moments.shape[2])
-    for place, part in enumerate(parts):
-        misfit = None if misfits is None else misfits[place]
-        part.solver.sweep(moments, priors[place], precision, evidence, misfit)
-    update_codes(precision, priors, evidence)
-    return precision, evidence
-
-
-def _update_departure(part: Part, misfit: Floats, by_block: bool) -> None:
+def _update_departure(part: Part, by_block: bool) -> None:
     variety = part.variety
     if by_block:
-        mean_square, noise, dof = part.residuals(misfit)
+        mean_square, noise, dof = part.solver.residuals()
         share = shrink_variances(
             mean_square / variety, noise / variety, dof, least=LEAST_UNEXPLAINED, default=1
         )
-        part.departure[:] = variety * np.minimum(share, 1)
+        np.multiply(variety, np.minimum(share, 1), out=part.departure)
     else:
-        squares, kept, kept_per_row = misfit.T
-        excess = variety @ (squares - part.dof * part.noise * kept_per_row)
-        total = variety**2 @ (part.dof * kept)
-        part.departure[:] = variety * (min(max(excess / total, 0.01), 1) if total else 1)
+        np.multiply(variety, min(max(part.solver.unexplained(), 0.01), 1), out=part.departure)

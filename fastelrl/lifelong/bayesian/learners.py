@@ -11,6 +11,7 @@ from fastelrl import checks
 from fastelrl.atomic import Step
 from fastelrl.checks import Floats, Seed
 from fastelrl.lifelong.bayesian.assessment import (
+    FLATTERY_ERROR,
     Assessment,
     bounded_plan,
     flattery,
@@ -20,12 +21,10 @@ from fastelrl.lifelong.bayesian.assessment import (
     worth,
 )
 from fastelrl.lifelong.bayesian.checkpoint import (
-    ONLINE_GROWTH,
-    SETTLED_GROWTH,
     Checkpoint,
     Progress,
 )
-from fastelrl.lifelong.bayesian.posterior import Posterior
+from fastelrl.lifelong.bayesian.posterior import Ignorance, Posterior
 from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.learner import Learner
 from fastelrl.lifelong.ledger import NO_CELLS
@@ -63,16 +62,17 @@ class _Hierarchical(Learner):
         self._online = self._settled = self._mark({}, self._progress)
 
     def _mark(self, cells: dict[Task, Cells], progress: Progress) -> Checkpoint:
-        return Checkpoint(cells, progress, self.n_states, self.n_actions, self._max_rank)
+        size = self.n_states, self.n_actions
+        return Checkpoint(cells, progress, *size, self._max_rank, self._coding.states)
 
     def _prepare(self, task: Task, cells: Cells, replace: bool) -> list[Step]:
         ledger, online, settled = self._ledger, self._online, self._settled
         old = ledger.cells.get(task, NO_CELLS)
         progress = self._progress.after(old, cells, ledger.slots.n_slots)
         void = (replace and settled.has_rows_of(task)) or settled.n_actions != ledger.n_actions
-        if void or progress.outgrows(online.progress, ONLINE_GROWTH):
+        if void or progress.passes(online.online_limits):
             online = settled = self._mark({**ledger.cells, task: cells}, progress)
-        elif progress.outgrows(settled.progress, SETTLED_GROWTH):
+        elif progress.passes(settled.settled_limits):
             settled = self._mark({**ledger.cells, task: cells}, progress)
         changes = {"_progress": progress, "_latest": task, "_online": online, "_settled": settled}
         return [partial(vars(self).update, changes)]
@@ -80,11 +80,14 @@ class _Hierarchical(Learner):
     def _finish_fit(self) -> None:
         self._online = self._settled = self._mark(dict(self._ledger.cells), self._progress)
 
-    def _posterior(self, task: Task | None, checkpoint: Checkpoint | None = None) -> Posterior:
+    def _posterior(
+        self, task: Task | None, checkpoint: Checkpoint | None = None
+    ) -> Posterior | Ignorance:
         if checkpoint is None:
             checkpoint = self._online if task is None or task == self._latest else self._settled
         cells = NO_CELLS if task is None else self._ledger.cells[task]
-        return Posterior(checkpoint.basis, self._ledger, cells)
+        basis = checkpoint.basis
+        return Ignorance(self._ledger) if basis is None else Posterior(basis, self._ledger, cells)
 
     def _estimate(self, task: Task | None) -> Estimate:
         return self._posterior(task).mean(self._ledger.episodic)
@@ -101,7 +104,10 @@ class _Hierarchical(Learner):
         }
 
     def _restore_learned(self, state: State) -> None:
-        saved = [Checkpoint.restore(s, self._ledger, self._max_rank) for s in state["checkpoints"]]
+        saved = [
+            Checkpoint.restore(s, self._ledger, self._max_rank, self._coding.states)
+            for s in state["checkpoints"]
+        ]
         self._online, self._settled = saved[0], saved[-1]
         self._progress, self._latest = Progress(*map(float, state["progress"])), state["latest"]
 
@@ -147,9 +153,7 @@ class BayesianMBELRL(_Hierarchical):
             checks.require_memory(8.0 * np.prod(shape, dtype=float), "transition_basis")
             columns = np.zeros(shape)
             if basis is not None:
-                columns[basis.pair.repeat(basis.offsets.n_slots), basis.outcome] = (
-                    basis.transition_loadings.columns()
-                )
+                columns[basis.reach.pair_of_slot, basis.reach.outcome] = basis.transition_columns()
             return columns.reshape(-1, shape[2])
 
     @property
@@ -161,7 +165,7 @@ class BayesianMBELRL(_Hierarchical):
         with self._lock:
             basis, columns = self._settled.basis, np.zeros((self._ledger.n_pairs, 1 + self.rank))
             if basis is not None:
-                columns[basis.pair] = basis.reward_columns
+                columns[basis.reach.pair] = basis.reward_columns()
             return columns
 
     def codes(self, task: Task | None) -> Codes:
@@ -231,10 +235,12 @@ class BayesianMBELRL(_Hierarchical):
         shift, error = np.transpose([misfit(mean, policy, cells) for policy in policies])
         values += shift + error * rng.standard_normal((n_draws, 1))
 
+        doubts = rng.normal(1, FLATTERY_ERROR, (n_draws, 1))
         for first in range(N_JOLTS):
             jolted = posterior.jolt(rng)
             trial = build(jolted), bounded_plan(self._build_model(jolted, task))
-            values[first::N_JOLTS] -= [flattery(mean, policy, plan, *trial) for policy in policies]
+            gains = [flattery(mean, policy, plan, *trial) for policy in policies]
+            values[first::N_JOLTS] -= doubts[first::N_JOLTS] * gains
         return values
 
     def _settings(self) -> dict[str, Any]:

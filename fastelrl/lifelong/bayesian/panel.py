@@ -1,86 +1,76 @@
-"""All tasks' cells, regrouped by pair."""
+"""All tasks' cells, regrouped into blocks."""
 
 from dataclasses import dataclass
-from functools import cached_property
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from fastelrl._kernels.bayesian.panel import gather, regroup
 from fastelrl.checks import Floats
-from fastelrl.mdp.counts import sum_by
+from fastelrl.mdp.counts import Cells
 
 Places: TypeAlias = NDArray[np.intp]
 
 
-@dataclass(frozen=True, eq=False)
-class Panel:
-    """A *block* is a pair that some task has visited, and a *slot* an outcome reached from it.
+@dataclass(eq=False)
+class Visits:
+    """A *block* is the cells that have one key, and a *visit* one task's cells in a block.
 
-    A *visit* is one task's rows at one block, and a *cell* those of them that reached one slot.
     Each `x_start` says where the x of a block (for cells, of a visit) begin, and ends with their
-    number.
+    number. A key's remainder by `n_actions` is its action.
     """
 
-    n_states: int
+    n_tasks: int
     n_actions: int
-    pair: Places  # of each block
-    slot_start: Places
+    key: Places  # of each block
     visit_start: Places
-    outcome: Places  # of each slot
+    block_rows: Floats
     task: Places  # of each visit
     rows: Floats
     cell_start: Places
-    slot: Places  # of each cell
+    visit: Places  # of each cell
+    slot: Places  # in the panel
     count: Floats
     mean: Floats
     scatter: Floats
 
-    @cached_property
-    def n_slots(self) -> Places:
-        return _lengths(self.slot_start)
+    def __post_init__(self) -> None:
+        self.n_visits = lengths(self.visit_start)
 
-    @cached_property
-    def n_visits(self) -> Places:
-        return _lengths(self.visit_start)
 
-    @cached_property
-    def visit_of_cell(self) -> Places:
-        return np.arange(len(self.task)).repeat(_lengths(self.cell_start))
+@dataclass(eq=False)
+class Panel(Visits):
+    """The visits whose keys are pairs. A *slot* is an outcome that a task has reached from one."""
 
-    @cached_property
-    def frequency(self) -> Floats:
-        """Each cell's share of its visit's rows."""
-        return self.count / self.rows[self.visit_of_cell]
+    n_states: int
+    slot_start: Places
+    outcome: Places  # of each slot
+    slot_rows: Floats
 
-    @cached_property
-    def slot_rows(self) -> Floats:
-        return self.sum_to_slots(self.count)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.n_slots = lengths(self.slot_start)
+        self.pooled = self.slot_rows / self.to_slots(self.block_rows)
 
-    @cached_property
-    def block_rows(self) -> Floats:
-        return self.sum_visits(self.rows)
+    @classmethod
+    def of(cls, tasks: list[Cells], n_states: int, n_actions: int) -> Self:
+        return cls(*gather(tasks, n_states, n_actions))
 
-    @cached_property
-    def pooled(self) -> Floats:
-        """Each slot's share of its block's rows."""
-        return self.slot_rows / self.block_rows.repeat(self.n_slots)
+    def regrouped(self, key_of_slot: Places) -> Visits:
+        return Visits(*regroup(self, key_of_slot))
 
-    def sum_to_slots(self, of_cells: Floats) -> Floats:
-        return sum_by(self.slot, of_cells, len(self.outcome))
-
-    def sum_cells(self, of_cells: Floats) -> Floats:
-        """The total of each visit."""
-        return np.add.reduceat(of_cells, self.cell_start[:-1])
-
-    def sum_visits(self, of_visits: Floats) -> Floats:
-        """The total of each block."""
-        return np.add.reduceat(of_visits, self.visit_start[:-1])
+    def to_slots(self, of_blocks: NDArray) -> NDArray:
+        return of_blocks.repeat(self.n_slots)
 
     def sum_slots(self, of_slots: Floats) -> Floats:
         """The total of each block."""
         return np.add.reduceat(of_slots, self.slot_start[:-1])
 
+    def centred(self, of_slots: Floats) -> Floats:
+        """Less its mean over the block's rows."""
+        return of_slots - self.to_slots(self.sum_slots(self.pooled * of_slots))
 
-def _lengths(start: Places) -> Places:
+
+def lengths(start: Places) -> Places:
     return start[1:] - start[:-1]

@@ -1,44 +1,43 @@
-"""Shapes that a factor often has across all pairs, and that are therefore quicker to learn.
+"""Shapes that a factor often has across all blocks, and that are therefore quicker to learn.
 
 A factor's loadings are normal about a learned mix of two patterns. The mix may differ by action.
-No pattern depends on how states are numbered.
 """
 
 import numpy as np
 
+from fastelrl._kernels.bayesian.walks import logged_returns
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.panel import Panel
-from fastelrl.mdp.counts import sum_by
+from fastelrl.lifelong.bayesian.part import Part
 
-HORIZON = 10
-# The length of a drift, in the chi-square metric. It is the same at every pair, since a pair's own
-# variety is only that of the tasks which go there, and those are often alike.
+GAMMA, HORIZON = 0.9, 11
+# The length of a drift, in the chi-square metric. Like a reward pattern's, it does not follow the
+# block's own variety, which is only that of the tasks that go there: often few, and alike.
 DRIFT = 0.3
+LEAST_SHARE_OF_VARIETY = 0.1
 
 
-def reward_patterns(panel: Panel, level: Floats) -> Floats:
-    """(blocks, 2): a shift of all rewards, and a change of their scale."""
-    share = panel.block_rows / panel.block_rows.sum()
-    level = level - share @ level
-    return np.column_stack([np.ones(len(level)), level / np.sqrt(share @ level**2 + 1e-6)])
+def set_reward_patterns(rewards: Part, level: Floats) -> None:
+    """A shift of all rewards, and a change of their scale."""
+    share = rewards.visits.block_rows / rewards.visits.block_rows.sum()
+    level, variety = level - share @ level, share @ rewards.variety
+    rewards.patterns[:, 0] = variety**0.5
+    rewards.patterns[:, 1] = level * (variety / (share @ level**2 + 1e-6)) ** 0.5
+    np.maximum(rewards.variety, LEAST_SHARE_OF_VARIETY * variety, out=rewards.variety)
 
 
-def transition_patterns(panel: Panel, level: Floats, offset: Floats, variety: Floats) -> Floats:
-    """(slots, 2): a drift towards outcomes of high return, and one towards the usual outcome."""
-    state, n_states = panel.pair // panel.n_actions, panel.n_states
-    share = 1 / np.maximum(sum_by(state, panel.block_rows, n_states + 1), 1)
-    reward = sum_by(state, panel.block_rows * level, n_states + 1) * share
-    origin = state.repeat(panel.n_slots)
-    step = 0.9 * panel.slot_rows * share[origin]
-    value = reward  # of the logged behaviour; the last entry is the ending's
-    for _ in range(HORIZON):
-        value = reward + sum_by(origin, step * value[panel.outcome], n_states + 1)
-    tilts = [_tilt(panel, offset + 0.9 * value[panel.outcome]), _tilt(panel, panel.pooled)]
-    return np.column_stack(tilts) * (DRIFT / np.sqrt(variety)).repeat(panel.n_slots)[:, None]
+def set_transition_patterns(transitions: Part, panel: Panel, slot_rewards: Floats) -> None:
+    """A drift towards outcomes of high return, and one towards the usual outcome."""
+    returns = logged_returns(panel, slot_rewards, GAMMA, HORIZON)
+    transitions.patterns[:, 0] = _drift(panel, returns, 1e-6)
+    transitions.patterns[:, 1] = _drift(panel, panel.pooled, 1 / panel.block_rows)
 
 
-def _tilt(panel: Panel, height: Floats) -> Floats:
-    """The change in each block's chances, of chi-square length 1, that most raises `height`."""
-    height = height - panel.sum_slots(panel.pooled * height).repeat(panel.n_slots)
+def _drift(panel: Panel, height: Floats, noise: float | Floats) -> Floats:
+    """The change in each block's chances that most raises `height`.
+
+    Its length is `DRIFT` where the heights' variance is well above `noise`.
+    """
+    height = panel.centred(height)
     change = panel.pooled * height
-    return change / np.sqrt(panel.sum_slots(change * height) + 1e-6).repeat(panel.n_slots)
+    return change * panel.to_slots(DRIFT / np.sqrt(panel.sum_slots(change * height) + noise))

@@ -3,13 +3,13 @@
 Otherwise one large task would drown what the small ones' own rows say.
 """
 
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from fastelrl._kernels.panel import reward_moments
-from fastelrl._kernels.variances import median
+from fastelrl._kernels.bayesian.panel import all_reward_moments, reward_moments
+from fastelrl._kernels.bayesian.variances import median
 from fastelrl.mdp.counts import Cells
 
 REACH = 3.0
@@ -24,26 +24,34 @@ class Scaled(NamedTuple):
     shift: float = 0.0
 
 
-@dataclass(frozen=True)
 class UsualRewards:
-    """The medians, over tasks, of their rewards' mean, deviation and `_middle_spread`."""
+    """The medians, over tasks, of their rewards' mean, deviation and `_middle_spread`.
 
-    mean: float
-    deviation: float
-    spread: float
+    Attributes:
+        admitted: Each task's cells, after `admit`.
+        fits_all: Whether that scaled none.
+    """
 
-    @classmethod
-    def of(cls, tasks: list[Cells]) -> Self:
-        means, deviations = np.array([reward_moments(cells) for cells in tasks]).T
-        sample = tasks[:: 1 + len(tasks) // 16]
-        spreads = np.array([_middle_spread(cells) for cells in sample])
-        return cls(median(means), median(deviations), median(spreads))
+    def __init__(self, tasks: list[Cells]) -> None:
+        means, deviations = all_reward_moments(tasks)
+        self.mean, self.deviation, self._tasks = median(means), median(deviations), tasks
+        self.admitted, self.fits_all = list(tasks), True
+        for place in (~self._is_near(deviations)).nonzero()[0]:
+            self.admitted[place], scale, _ = self.admit(tasks[place])
+            self.fits_all &= scale == 1
+
+    @cached_property
+    def spread(self) -> float:
+        sample = self._tasks[:: 1 + len(self._tasks) // 16]
+        return median(np.array([_middle_spread(cells) for cells in sample]))
+
+    def _is_near(self, deviation: Any) -> Any:
+        return (self.deviation / REACH < deviation) & (deviation < self.deviation * REACH)
 
     def admit(self, cells: Cells) -> Scaled:
         """Scales only as far as both measures agree, since a rare prize moves just the first."""
         mean, deviation = reward_moments(cells)
-        within = self.deviation / REACH < deviation < self.deviation * REACH
-        if within or not (self.deviation and self.spread):
+        if self._is_near(deviation) or not (self.deviation and self.spread):
             return Scaled(cells)
         low, high = sorted([deviation / self.deviation, _middle_spread(cells) / self.spread])
         if not low or (low < REACH and high > 1 / REACH):

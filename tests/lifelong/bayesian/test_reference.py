@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from scipy.stats import dirichlet_multinomial
 
 import fastelrl as fe
-from fastelrl._kernels.panel import dirichlet_evidence, gather
-from fastelrl._kernels.variances import shrink_variances
+from fastelrl._kernels.bayesian.dirichlet import dirichlet_evidence
+from fastelrl._kernels.bayesian.variances import shrink_variances
 from fastelrl.lifelong.bayesian.panel import Panel
 from tests.lifelong.bayesian import reference
-from tests.lifelong.bayesian.worlds import episodic, logged, streamed, unfitted
+from tests.lifelong.bayesian.worlds import episodic, goals, logged, streamed, unfitted
 from tests.lifelong.logs import random_log
 
 
@@ -21,7 +21,9 @@ def assert_agree(learner, oracle, task):
 
 
 @pytest.mark.parametrize("max_rank", [0, 2, 8, 11])
-@pytest.mark.parametrize("family", [fe.domains.clustered, fe.domains.shops, episodic])
+@pytest.mark.parametrize(
+    "family", [fe.domains.clustered, fe.domains.shops, fe.domains.queues, episodic, goals]
+)
 def test_a_stream_with_revisits_matches_numpy(family, max_rank):
     tasks, logs = logged(family, 58, 120)
     learner = unfitted(tasks, max_rank=max_rank)
@@ -62,7 +64,7 @@ def test_the_evidence_is_dirichlet_multinomial(seed, n_rows):
     outcomes = [np.repeat(range(3), row) for row in counts]
     cells = [fe.count(fe.Transitions(0 * x, 0 * x, 0 * x, x), 3, 1).cells for x in outcomes]
     grid, rows = reference.VARIETIES, counts.sum(axis=1)
-    (ours,) = dirichlet_evidence(Panel(3, 1, *gather(cells, 3, 3)), grid, np.array([0]))
+    (ours,) = dirichlet_evidence(Panel.of(cells, 3, 1), grid, np.array([0])).T
     theirs = []
     for variety in grid:
         weights = rows / (1 + (rows - 1) * variety)

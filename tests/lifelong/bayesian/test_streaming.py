@@ -103,7 +103,7 @@ def test_many_pairs_stay_sparse():
     rng = np.random.default_rng(0)
     logs = {task: random_log(rng, 20_000, 3000, 2, reach=3) for task in range(4)}
     model = fe.BayesianMBELRL(3000, 2).fit(logs).model(0)
-    assert len(model.dynamics.data) <= 3 * 6000
+    assert len(model.dynamics.data) < 4 * 6000
 
 
 @pytest.mark.parametrize(

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 
 import fastelrl as fe
+from fastelrl.lifelong.bayesian import causes
 from tests.lifelong.bayesian.worlds import (
     deterministic,
     episodic,
+    goals,
     identical,
     logged,
     regret,
@@ -40,6 +42,13 @@ def best_baseline_and_ours(family, rows, n_tasks=30, repeats=4):
 def test_related_tasks_halve_the_regret(family):
     best, ours = best_baseline_and_ours(family, (100,))
     assert best > 0.02
+    assert ours < best / 2
+
+
+@pytest.mark.parametrize("family", [fe.domains.queues, fe.domains.machines, fe.domains.shops])
+def test_fifty_rows_a_task_halve_the_regret_in_practice(family):
+    best, ours = best_baseline_and_ours(family, (50,), repeats=30)
+    assert best > 0.04
     assert ours < best / 2
 
 
@@ -141,15 +150,90 @@ def test_the_unit_of_reward_changes_no_policy(make, family, scale, shift):
     np.testing.assert_array_equal(*plans)
 
 
-def test_the_numbering_of_states_changes_no_model():
-    tasks, logs = logged(fe.domains.queues, 20, 150)
-    new = np.random.default_rng(0).permutation(10)
-    renamed = {
-        task: fe.Transitions(new[rows.state], rows.action, rows.reward, new[rows.next_state])
+def renumbered(logs, new, **labels):
+    return {
+        task: fe.Transitions(
+            new[rows.state], rows.action, rows.reward, new[rows.next_state], **labels
+        )
         for task, rows in logs.items()
     }
-    first, second = (unfitted(tasks).fit(each).model(0).rewards for each in (logs, renamed))
-    np.testing.assert_allclose(first, second[new], rtol=1e-7)
+
+
+def test_a_numbering_that_means_nothing_changes_no_model():
+    tasks, logs = logged(fe.domains.clustered, 20, 300)
+    new = np.random.default_rng(0).permutation(12)
+    first, second = (
+        unfitted(tasks).fit(each).model(0).to_dense() for each in (logs, renumbered(logs, new))
+    )
+    np.testing.assert_allclose(first[0], second[0][new][:, :, new], atol=1e-7)
+    np.testing.assert_allclose(first[1], second[1][new], atol=1e-7)
+
+
+def test_labelled_states_are_neighbours_by_name_and_not_by_code(tmp_path):
+    _, logs = logged(fe.domains.queues, 20, 100)
+    new = np.random.default_rng(0).permutation(10)
+    names = [f"length {5 * length}" for length in np.argsort(new)]
+    plain, shuffled, named = (
+        fe.BayesianMBELRL(10, 3).fit(each)
+        for each in (logs, renumbered(logs, new), renumbered(logs, new, states=names))
+    )
+    named.save(tmp_path / "named")
+    expected = plain.model(0).to_dense()[0]
+    for learner, alike in ((named, True), (fe.load(tmp_path / "named"), True), (shuffled, False)):
+        transitions = learner.model(0).to_dense()[0][new][:, :, new]
+        assert np.allclose(transitions, expected, atol=1e-7) == alike
+
+
+def corridor_with(rows_at_5, slip):
+    """Forty rows from each of ten states, which step up but for `slip`; state 5 has its own."""
+    state = np.delete(np.arange(10), 5).repeat(40)
+    onward = np.minimum(state + (np.arange(360) % 40 >= 40 * slip), 9)
+    state, onward = np.r_[state, [5] * len(rows_at_5)], np.r_[onward, rows_at_5]
+    rows = fe.Transitions(state, 0 * state, 0 * state, onward)
+    return fe.BayesianMBELRL(10, 1).fit(dict.fromkeys("ab", rows[:360]) | {"c": rows}).model("a")
+
+
+def test_one_row_that_stays_is_no_trap_where_the_neighbours_often_stay():
+    transitions = corridor_with([5], slip=0.5).to_dense()[0]
+    assert transitions[5, 0, 6] == pytest.approx(0.5, abs=0.1)
+
+
+@pytest.mark.parametrize(("rows_at_5", "slip"), [([5], 0), ([5] * 60, 0.5), ([2], 0.5)])
+def test_a_wall_or_a_ladder_is_not_explained_away(rows_at_5, slip):
+    assert corridor_with(rows_at_5, slip).to_dense()[0][5, 0, 6] < 0.1
+
+
+@pytest.mark.parametrize(
+    ("family", "cause"),
+    [
+        (fe.domains.machines, causes.PAIR),
+        (goals, causes.ARRIVAL),
+        (fe.domains.queues, causes.ACTION_AND_ARRIVAL),
+        (fe.domains.shops, causes.WHOLE_STEP),
+    ],
+)
+def test_what_rewards_depend_on_is_found(family, cause):
+    tasks, logs = logged(family, 30, 200)
+    learner = unfitted(tasks).fit(logs)
+    assert learner._settled.basis.table.cause == cause
+    errors = [
+        np.abs(learner.model(n).rewards - task.rewards)[:4].mean() for n, task in enumerate(tasks)
+    ]
+    assert np.mean(errors) < 0.3 * np.std([task.rewards[:4] for task in tasks])
+
+
+def test_a_task_paid_by_pair_among_tasks_paid_by_arrival_tends_to_its_own_means():
+    tasks, logs = logged(goals, 100, 50)
+    rows = tasks[0].sample(50_000, rng=0)
+    learner = unfitted(tasks).fit(logs).partial_fit("odd", repaid(rows, rows.action % 2))
+    np.testing.assert_allclose(learner.model("odd").rewards, np.tile([0, 1], (9, 2)), atol=0.02)
+
+
+def test_one_task_s_rare_prize_is_no_other_task_s_penalty():
+    tasks, logs = logged(fe.domains.clustered, 30, 200)
+    paid = {task: repaid(rows, (task == 0) * (np.arange(200) == 9)) for task, rows in logs.items()}
+    learner = unfitted(tasks).fit(paid)
+    assert min(learner.model(task).rewards.min() for task in logs) > -1e-9
 
 
 def test_a_stream_sorted_by_cluster_does_as_well_as_a_batch():

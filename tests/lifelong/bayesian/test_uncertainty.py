@@ -68,10 +68,10 @@ def test_a_seed_fixes_the_result_and_nothing_changes(world):
 @pytest.mark.parametrize("name", ["clustered", "unrelated", "windy", "shops", "queues"])
 def test_the_interval_covers_the_plan_s_true_value(name):
     inside = []
-    for seed in range(8):
+    for seed in range(32):
         tasks, logs = logged(getattr(fe.domains, name), 30, 100, seed)
         learner = unfitted(tasks).fit(logs)
-        for task in range(12):
+        for task in range(4):
             low, high = learner.assess(task, rng=seed, n_draws=39).interval
             inside.append(low <= fe.evaluate(tasks[task], learner.policy(task))[0] <= high)
     assert 0.8 <= np.mean(inside) <= 0.97

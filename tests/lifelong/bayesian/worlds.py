@@ -52,3 +52,12 @@ def deterministic(n_tasks, rng):
         for _ in range(3)
     ]
     return [kinds[number % 3] for number in range(n_tasks)]
+
+
+def goals(n_tasks, rng):
+    """Windy grids in which each task pays 1 for reaching one of three states."""
+    places = rng.choice([1, 4, 6], n_tasks)
+    return [
+        fe.MDP(task.to_dense()[0], np.tile(np.eye(9)[place], (9, 4, 1)), 0.95)
+        for task, place in zip(fe.domains.windy(n_tasks, rng=rng, side=3), places, strict=True)
+    ]

@@ -1,6 +1,7 @@
 from numpy.typing import NDArray
 
 def median(values: NDArray) -> float: ...
+def with_median(values: NDArray) -> NDArray: ...
 def shrink_variances(
     mean_square: NDArray,
     noise: NDArray | None,

@@ -1,12 +1,17 @@
-"""The learned variances and the variational updates of `reference.py`."""
+"""The learned variances and the variational updates."""
 
 import numpy as np
+from scipy.special import gammaln
 
 LEAST = 1e-14
 
 
 def ratio(top, bottom):
     return top / np.where(bottom > 0, bottom, np.inf)
+
+
+def log_rising(x, n):
+    return gammaln(x + n) - gammaln(x)
 
 
 def upper_median(values):
@@ -61,7 +66,7 @@ class Side:
         self.relevance = np.full(rank, 1 / max(rank, 1))
         self.mix = np.zeros((n_actions, 2, rank))
         self.x = np.eye(n_actions)[action[self.block], :, None] * patterns[:, None]
-        self.x = self.x.reshape(len(patterns), -1)
+        self.x = self.x.reshape(len(patterns), -1) / self.variety[self.block, None] ** 0.5
 
     def solve(self, moments):
         size = moments.shape[1]
@@ -77,10 +82,13 @@ class Side:
         self.Sigma = np.linalg.inv(A)
         b = self.wy.T @ moments[:, 0] + prior[self.block] * means
         self.L = (self.Sigma[self.block] @ b[:, :, None])[:, :, 0]
+        self.expect()
+
+    def expect(self):
         self.gram = self.by_block(self.L[:, :, None] * (self.L * self.metric[:, None])[:, None])
         self.on = self.dof > 0
         self.G = (self.gram + self.dof[:, None, None] * self.Sigma) * self.on[:, None, None]
-        self.G = self.G.reshape(len(A), -1)
+        self.G = self.G.reshape(len(self.dof), -1)
         self.pull = self.L * (self.metric * self.on[self.block])[:, None]
 
     def residuals(self, moments):
@@ -146,18 +154,26 @@ def moments_of(codes, covariance=0):
     return moments
 
 
+def earning(worth, patient):
+    kept = worth >= 0.5
+    spare = np.where(kept, -np.inf, worth).argmax()
+    kept[spare] |= patient or (kept.any() and worth[spare] > -10)
+    return kept
+
+
 def find_moments(sides, n_tasks, rank):
-    codes = np.random.default_rng(0).standard_normal((n_tasks, rank))
+    codes = np.random.Generator(np.random.SFC64(0)).standard_normal((n_tasks, rank))
+    plain = [side.departure for side in sides]
     for side in sides:
         side.departure = 0.3 * side.variety
     for sweep in range(-4, 18):
         if not codes.shape[1]:
             break
         if sweep <= 0:
-            codes, _, turn = np.linalg.svd(codes, full_matrices=False)
+            codes, change = np.linalg.qr(codes / np.sqrt(n_tasks))
             moments = moments_of(codes * np.sqrt(n_tasks))
             for side in sides:
-                side.mix, side.relevance = side.mix @ turn.T, np.full(rank, 1 / rank)
+                side.mix, side.relevance = side.mix @ change.T, np.full(rank, 1 / rank)
         precision = pull = worth = 0
         for side in sides:
             side.solve(moments)
@@ -169,7 +185,7 @@ def find_moments(sides, n_tasks, rank):
         doubt = np.einsum("tii->ti", covariance)
         scale = np.sqrt(codes.var(axis=0) + doubt.mean(axis=0))
         worth += np.log(doubt / scale**2).sum(axis=0) / 2
-        kept = worth >= (0.5 if sweep > 2 and sweep % 3 == 2 else -np.inf)
+        kept = earning(worth, sweep < 12) if sweep > 2 and sweep % 3 == 2 else slice(None)
         codes = ((codes - codes.mean(axis=0)) / scale)[:, kept]
         moments = moments_of(codes, (covariance / np.outer(scale, scale))[:, kept][:, :, kept])
         for side in sides:
@@ -179,6 +195,6 @@ def find_moments(sides, n_tasks, rank):
             )
     if codes.shape[1]:
         return moments
-    for side in sides:
-        side.departure = side.variety
+    for side, departure in zip(sides, plain, strict=True):
+        side.variety = side.departure = departure
     return np.ones((n_tasks, 1, 1))
