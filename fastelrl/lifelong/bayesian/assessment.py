@@ -12,6 +12,7 @@ from fastelrl.mdp.model import MDP
 from fastelrl.planning import backup, evaluate, solve
 
 PRIOR_ROWS = 10  # at which half of a task's mean residual is believed
+OFF_POLICY = 0.5  # the weight of any row, on top of the policy's chance of its action
 FLATTERY_ERROR = 0.7  # of the bootstrap, as a share of its result
 MOST_GAMMA = 1 - 1e-6  # keeps the number of steps finite
 
@@ -86,6 +87,7 @@ def misfit(model: MDP, policy: Floats, cells: Cells) -> tuple[float, float]:
     noise = (count @ surplus**2 + cells["scatter"].sum()) / n_rows
     # A pair's share of the error is in proportion to the deviation of its returns.
     deviation = np.sqrt(np.maximum(square - mean**2, 0) + noise)
+    count = count * (OFF_POLICY + policy.ravel()[pair])  # other actions may err the other way
     at_stake, seen = (
         worth(_bounded(model, deviation.reshape(shape)), policy),
         count @ deviation[pair],

@@ -44,7 +44,10 @@ class Reach(NamedTuple):
 
 
 def borrow(panel: Panel, moves: Fitted, novelty: Novelty, order: Places) -> tuple[Reach, Fitted]:
-    """Moves each pair's level and loadings towards its neighbours', as far as their rows agree."""
+    """Moves each pair's level and loadings towards its neighbours', as far as their rows agree.
+
+    It uses up `moves`.
+    """
     neighbours = Neighbours(panel, _line(panel, order))
     lent, by_chance, evidence = neighbours.evidence(STRENGTHS, novelty.anywhere, novelty.n_outcomes)
     weight = lent * moves.level_variance
@@ -62,6 +65,10 @@ def borrow(panel: Panel, moves: Fitted, novelty: Novelty, order: Places) -> tupl
     )
     reach = Reach(panel.key, start, outcome, origin, pooled, panel.slot_rows)
     metric = chi_square_metric(pooled, panel.block_rows, lengths(start))
+    # Borrowing would remove its share of the doubt, but draws take neighbours' errors as unrelated.
+    doubt_left = 1 - shares / 2
+    moves.level_variance *= doubt_left
+    moves.covariance.reshape(len(shares), -1)[:] *= doubt_left[:, None]
     return reach, replace(moves, levels=levels, loadings=loadings, metric=metric)
 
 

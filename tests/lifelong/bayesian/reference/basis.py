@@ -169,4 +169,5 @@ class Basis:
         metric = (self.rows + np.bincount(block))[block] / (blended[:, 0] * self.rows[block] + 1)
         self.moves.block, self.moves.metric, self.moves.L = block, metric, self.columns
         self.moves.first = np.searchsorted(block, np.arange(len(self.pair)))
+        self.moves.Sigma *= (1 - moved / 2)[:, None, None]
         self.moves.expect()
