@@ -5,8 +5,8 @@ import numpy as np
 cimport numpy as cnp
 from libc.stdint cimport int32_t
 
+from fastelrl._kernels.buffers cimport floats, new_array
 from fastelrl._kernels.cells cimport Cell, cells_of
-from fastelrl._kernels.kinship cimport floats, new_array
 from fastelrl._kernels.slots cimport Slots
 
 from fastelrl._kernels.cells import CELL

@@ -1,7 +1,7 @@
 # What one part of a basis predicts for a task, and how far the task's own rows overrule that.
 
 from fastelrl._kernels.bayesian.codes cimport MAX_WIDTH, add, add_outer, area_of, inner, multiply
-from fastelrl._kernels.kinship cimport weight_of
+from fastelrl._kernels.bayesian.formulas cimport weight_of
 
 
 # The transitions' or the rewards' share of a basis. Variances end with those of a new block.

@@ -5,7 +5,8 @@ import numpy as np
 from libc.math cimport log
 from libc.string cimport memset
 
-from fastelrl._kernels.kinship cimport listen, log_rising
+from fastelrl._kernels.bayesian.formulas cimport log_rising
+from fastelrl._kernels.buffers cimport listen
 from fastelrl._kernels.simd cimport wide_void
 from fastelrl._kernels.vectors cimport axpy
 

@@ -6,7 +6,7 @@ from libc.math cimport log, sqrt
 from fastelrl._kernels.bayesian.codes cimport (
     BATCH, MAX_WIDTH, add, add_times, area_of, assign, clear, inner, solve_codes,
 )
-from fastelrl._kernels.kinship cimport aligned_zeros, floats, listen, new_array
+from fastelrl._kernels.buffers cimport aligned_zeros, floats, listen, new_array
 from fastelrl._kernels.simd cimport wide_int
 
 cnp.import_array()

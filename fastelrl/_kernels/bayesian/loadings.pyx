@@ -6,12 +6,11 @@ from libc.stdint cimport int32_t
 from libc.string cimport memcmp, memcpy, memset
 
 from fastelrl._kernels.bayesian.codes cimport MAX_WIDTH, add, area_of, clear
+from fastelrl._kernels.bayesian.formulas cimport weight_of
 from fastelrl._kernels.bayesian.links cimport Links
 from fastelrl._kernels.bayesian.prior cimport update_prior
 from fastelrl._kernels.bayesian.tiles cimport Blocks, Misfit, Tile, solve_tile, sweep_tile
-from fastelrl._kernels.kinship cimport (
-    aligned_zeros, floats, indices, new_array, sort_places, weight_of,
-)
+from fastelrl._kernels.buffers cimport aligned_zeros, floats, indices, new_array, sort_places
 from fastelrl._kernels.simd cimport wide_int
 
 cnp.import_array()

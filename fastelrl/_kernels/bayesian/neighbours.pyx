@@ -5,10 +5,9 @@ import numpy as np
 cimport cython
 cimport numpy as cnp
 
-from fastelrl._kernels.bayesian.codes cimport add
-from fastelrl._kernels.kinship cimport (
-    floats, indices, listen, log_rising, new_array, sort_outcomes,
-)
+from fastelrl._kernels.bayesian.codes cimport MAX_WIDTH, add, clear
+from fastelrl._kernels.bayesian.formulas cimport log_rising
+from fastelrl._kernels.buffers cimport floats, indices, listen, new_array, sort_outcomes
 
 cnp.import_array()
 
@@ -121,10 +120,11 @@ cdef class Neighbours:
             listen(&work, 100 * n_loans + 10)
         return totals.base, by_chance.base, logs.base[:n].T.copy()
 
-    def blend(self, const double[::1] shares, levels, loadings):
+    def blend(self, const double[::1] shares, levels, loadings, const cnp.int64_t[::1] steps):
         """Moves each block its share of the way to its neighbours, with slots for new outcomes.
 
-        Returns slot_start, then each slot's outcome, its slot in the panel (or -1), its share of
+        Those must be among the sorted `steps`, as `(state << 32) + outcome`. Returns
+        slot_start, then each slot's outcome, its slot in the panel (or -1), its share of
         the pooled rows, its level and its loadings.
         """
         cdef Py_ssize_t width = loadings.shape[1], n_blocks = self.pair.shape[0]
@@ -135,7 +135,7 @@ cdef class Neighbours:
         cdef Py_ssize_t[::1] found = new_array((2 * REACH + 1) * self.most_slots, cnp.NPY_INTP)
         for block in range(n_blocks):
             n_loans = self.open(block) if shares[block] else 0
-            n += self.list_outcomes(block, n_loans, shares[block] / self.total, &found[0])
+            n += self.list_outcomes(block, n_loans, shares[block], steps, &found[0])
             slot_start[block + 1] = n
             self.close(block, n_loans)
             listen(&work, 20 * n_loans + 10)
@@ -149,7 +149,7 @@ cdef class Neighbours:
         for block in range(n_blocks):
             first, share = slot_start[block], 1 - shares[block]
             n_loans = self.open(block) if shares[block] else 0
-            n = self.list_outcomes(block, n_loans, shares[block] / self.total, &outcome[first])
+            n = self.list_outcomes(block, n_loans, shares[block], steps, &outcome[first])
             sort_outcomes(&outcome[first], n)
             for i in range(first, first + n):
                 self.position[1 + outcome[i]] = 1 + i
@@ -164,20 +164,50 @@ cdef class Neighbours:
                     pooled[i] += share * self.pooled[loan.slot]
                     level[i] += share * old_level[loan.slot]
                     add(share, old_L + loan.slot * width, L + i * width, width)
+            _restore_totals(&pooled[first], &level[first], L + first * width, n, width)
             self.close(block, n_loans)
             listen(&work, (n_loans + n) * (width + 20))
         return slot_start.base, outcome.base, origin.base, pooled.base, level.base, blended
 
     cdef Py_ssize_t list_outcomes(
-        self, Py_ssize_t block, Py_ssize_t n_loans, double share_per_row, Py_ssize_t* found
+        self, Py_ssize_t block, Py_ssize_t n_loans, double share, const cnp.int64_t[::1] steps,
+        Py_ssize_t* found,
     ) noexcept:
-        """The block's own outcomes, then those that are lent enough. Uses up `lent`."""
+        """The block's own outcomes, then those that it is lent enough of."""
+        cdef cnp.int64_t state = self.pair[block] // self.n_actions
         cdef Py_ssize_t j, n = 0
         cdef Loan loan
         for j in range(self.slot_start[block], self.slot_start[block + 1]):
             found[n], n = self.outcome[j], n + 1
         for loan in self.loans[:n_loans]:
             j = 1 + loan.outcome
-            if not self.position[j] and self.lent[j] * share_per_row >= LEAST_LOAN:
-                found[n], n, self.lent[j] = loan.outcome, n + 1, 0
+            if not self.position[j] and share * self.lent[j] >= LEAST_LOAN * self.total:
+                self.lent[j] = 0  # so that it is listed once
+                if _contains(steps, (state << 32) + loan.outcome):
+                    found[n], n = loan.outcome, n + 1
         return n
+
+
+cdef bint _contains(const cnp.int64_t[::1] ordered, cnp.int64_t value) noexcept:
+    cdef Py_ssize_t low = 0, high = ordered.shape[0] - 1, middle
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if ordered[middle] < value else (low, middle)
+    return ordered[low] == value
+
+
+cdef void _restore_totals(
+    double* pooled, double* level, double* L, Py_ssize_t n, Py_ssize_t width
+) noexcept:
+    """Hands what was lent for outcomes with no slot to the others, in proportion to `pooled`."""
+    cdef double all_pooled = 0, all_levels = 0
+    cdef double[MAX_WIDTH] all_L
+    cdef Py_ssize_t j
+    clear(all_L, width)
+    for j in range(n):
+        all_pooled, all_levels = all_pooled + pooled[j], all_levels + level[j]
+        add(1, L + j * width, all_L, width)
+    for j in range(n):
+        pooled[j] /= all_pooled
+        level[j] += pooled[j] * (1 - all_levels)
+        add(-pooled[j], all_L, L + j * width, width)

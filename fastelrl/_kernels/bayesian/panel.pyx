@@ -3,10 +3,10 @@
 cimport numpy as cnp
 from libc.math cimport INFINITY, sqrt
 
-from fastelrl._kernels.cells cimport Cell, cells_of
-from fastelrl._kernels.kinship cimport (
+from fastelrl._kernels.buffers cimport (
     floats, indices, listen, new_array, sort_outcomes, sort_places,
 )
+from fastelrl._kernels.cells cimport Cell, cells_of
 
 cnp.import_array()
 
@@ -77,8 +77,8 @@ def gather(list tasks, Py_ssize_t n_states, Py_ssize_t n_actions):
     return len(tasks), n_actions, *visits, slots, count, mean, scatter, n_states, *slot_fields
 
 
-def regroup(panel, cnp.ndarray key_of_slot):
-    """The fields of the `Visits` in which a block is the slots that have one key."""
+def regroup(panel, cnp.ndarray block_of_slot):
+    """The fields after `key` of the `Visits` that have these blocks."""
     cdef Py_ssize_t n = len(panel.slot), i
     tasks = panel.task.take(panel.visit)
     cdef cnp.ndarray by_task = tasks.copy(), by_key = _new_indices(n), order = _new_indices(n)
@@ -86,16 +86,16 @@ def regroup(panel, cnp.ndarray key_of_slot):
     cdef Py_ssize_t* place = indices(by_key)
     cdef Py_ssize_t* source = indices(order)
     cdef const Py_ssize_t* slot = indices(panel.slot)
-    cdef const Py_ssize_t* key = indices(key_of_slot)
+    cdef const Py_ssize_t* key = indices(block_of_slot)
     sort_places(by_task, panel.n_tasks)
     for i in range(n):
         place[first_place[i]] = key[slot[i]]
-    starts = sort_places(by_key, key_of_slot.max() + 1)
+    starts = sort_places(by_key, block_of_slot.max() + 1)
     for i in range(n):
         source[place[first_place[i]]] = i
     cells = [field.take(order) for field in (panel.slot, panel.count, panel.mean, panel.scatter)]
     visits = _find_visits(starts, tasks.take(order), cells[1])
-    return panel.n_tasks, panel.n_actions, *visits, *cells
+    return *visits[1:], *cells
 
 
 cdef inline cnp.ndarray _new_indices(Py_ssize_t size):

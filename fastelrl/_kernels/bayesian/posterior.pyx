@@ -7,12 +7,12 @@ cimport numpy as cnp
 from libc.string cimport memset
 
 from fastelrl._kernels.bayesian.beliefs cimport Belief, Side
-from fastelrl._kernels.bayesian.reading cimport (
-    Entry, Group, Own, Pair, Shared, View, infer_code, offset_of, predict_all, change_offsets,
-)
 from fastelrl._kernels.bayesian.codes cimport area_of
+from fastelrl._kernels.bayesian.reading cimport (
+    Entry, Group, Own, Pair, Shared, View, infer_code, offset_of, predict_all, change_offsets, find_pair_gaps,
+)
+from fastelrl._kernels.buffers cimport floats, indices, listen, new_array
 from fastelrl._kernels.cells cimport Cell, cells_of, key_of
-from fastelrl._kernels.kinship cimport floats, indices, listen, new_array
 from fastelrl._kernels.simd cimport wide_int
 from fastelrl._kernels.slots cimport Slots
 
@@ -65,7 +65,7 @@ cdef class Reading:
 
     `cells` are the pooled ones, and empty ones for outcomes that the basis only borrowed. `code`
     is a flat area: the code's mean, then its covariance. Rewards are found for *groups* of cells
-    with one cause, of which the last are one for each pair.
+    with one cause. The last groups are one for each pair, whatever the cause.
     """
 
     cdef readonly cnp.ndarray cells, code
@@ -151,6 +151,7 @@ cdef class Reading:
         cdef Pair* beyond = view.pairs + view.n_pairs
         cdef Group* group
         cdef Py_ssize_t k, i = 0
+        cdef double total
         view.n_own = n_own
         for k in range(n_own):
             if k == 0 or own[k].pair != own[k - 1].pair:
@@ -161,11 +162,12 @@ cdef class Reading:
             while i < pair.end - 1 and view.cells[i].outcome < own[k].outcome:
                 i += 1
             _require(key_of(view.cells + i) == key_of(own + k))
-            view.own[k], pair.own_end = Own(i, own[k].count), k + 1
+            total = _net_total(&self.reader.shared, own + k, view.entries[i].offset)
+            view.own[k], pair.own_end = Own(i, own[k].count, total), k + 1
             group = view.groups + view.entries[i].group
             pair.unit.own_rows += own[k].count
             group.unit.own_rows += own[k].count
-            group.own_total += _net_total(&self.reader.shared, own + k, view.entries[i].offset)
+            group.own_total += total
         return 0
 
     cdef inline Py_ssize_t group_of(
@@ -196,6 +198,9 @@ cdef class Reading:
             &self.reader.shared, &self.view, floats(code), floats(chances), floats(exposure),
             floats(levels),
         )
+        if self.reader.by_outcome:
+            first = self.view.n_groups - self.n_pairs
+            find_pair_gaps(&self.view, self.reader.shared.jump, floats(levels), first)
         return chances, exposure, levels
 
     def expose(self, exposure, double novelty):
@@ -229,30 +234,32 @@ cdef class Reading:
     def settle(self, weights, levels, elsewhere, Py_ssize_t n_outcomes):
         """Each pair's reward. In place, scales its `weights` to the chance that `elsewhere` leaves.
 
-        That is all of it where the pair has a cell for every outcome. A borrowed outcome gets none
-        if its reward is unknown.
+        That is all of it where the pair has a cell for every outcome. A borrowed outcome whose
+        reward is unknown pays the mean of the others.
         """
         cdef const Shared* shared = &self.reader.shared
         cdef const View* view = &self.view
         cdef const double* level = floats(levels)
+        cdef const double* of_pairs = level + view.n_groups - self.n_pairs
         cdef double* weight = floats(weights)
         cdef double* lost = floats(elsewhere)
         rewards = new_array(self.n_pairs)
         cdef double* reward = floats(rewards)
         cdef Py_ssize_t i, j, here
-        cdef double total, paid
+        cdef double total, priced, paid
         cdef const Entry* entry
         cdef Pair pair
         for i in range(self.n_pairs):
-            reward[i] = shared.zero + shared.unit * level[view.n_groups - self.n_pairs + i]
+            reward[i] = shared.zero + shared.unit * of_pairs[i]
         for pair in view.pairs[: view.n_pairs]:
-            here, total, paid = view.cells[pair.start].pair, 0, 0
+            here, total, priced, paid = view.cells[pair.start].pair, 0, 0, 0
             for j in range(pair.start, pair.end):
-                entry = view.entries + j
-                weight[j] *= view.groups[entry.group].unit.rows > 0
-                total += weight[j]
-                paid += weight[j] * (level[entry.group] + entry.offset)
-            reward[here] = shared.zero + shared.unit * (paid / total)
+                entry, total = view.entries + j, total + weight[j]
+                if view.groups[entry.group].unit.rows:
+                    priced += weight[j]
+                    paid += weight[j] * (level[entry.group] + entry.offset)
+            paid = paid / priced + (of_pairs[here] if self.reader.by_outcome else 0)
+            reward[here] = shared.zero + shared.unit * paid
             if pair.end - pair.start == n_outcomes:
                 lost[here] = 0
             total = (1 - lost[here]) / total

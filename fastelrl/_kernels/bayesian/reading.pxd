@@ -7,8 +7,9 @@ from fastelrl._kernels.bayesian.beliefs cimport (
     trust_own_rows, usual_oddness,
 )
 from fastelrl._kernels.bayesian.codes cimport solve_codes
+from fastelrl._kernels.bayesian.formulas cimport log_rising
+from fastelrl._kernels.buffers cimport listen
 from fastelrl._kernels.cells cimport Cell
-from fastelrl._kernels.kinship cimport listen, log_rising
 
 cdef extern from *:
     # A prediction keeps this share of the pooled figure's distance from a bound, such as chance 0.
@@ -37,7 +38,7 @@ cdef struct Entry:
 # One of the task's own cells.
 cdef struct Own:
     Py_ssize_t cell
-    double rows
+    double rows, total  # of its rewards
 
 
 # A pair that has cells, or a group of cells that share a reward.
@@ -272,3 +273,38 @@ cdef inline double _odds_of_level(const Unit* unit, double gap, double jump) noe
     usual += (unit.belief.noise + jump * fabs(gap)) / unit.own_rows
     cdef double vague = usual + max(gap * gap, 1.0)
     return min(sqrt(usual / vague) * exp(gap * gap * (1 / usual - 1 / vague) / 2), MOST_ODDS)
+
+
+cdef inline void find_pair_gaps(
+    View* view, double jump, double* level, Py_ssize_t first
+) noexcept nogil:
+    # Where the cause is not the pair, an odd task's rewards may still follow it. The groups from
+    # `first` on, one for each pair, get what the task's own rows add to the other groups' levels.
+    cdef Oddness oddness = usual_oddness()
+    cdef Py_ssize_t i, j, group
+    cdef const Belief* belief
+    cdef Unit* unit
+    cdef double share, gap
+    for i in range(view.n_pairs):
+        group = first + view.cells[view.pairs[i].start].pair
+        unit, gap = &view.groups[group].unit, 0
+        unit.belief, unit.own_rows = Belief(0, 0, 0), view.pairs[i].unit.own_rows
+        for j in range(view.pairs[i].own_start, view.pairs[i].own_end):
+            share = view.own[j].rows / unit.own_rows
+            belief = &view.groups[view.entries[view.own[j].cell].group].unit.belief
+            gap += view.own[j].total / unit.own_rows
+            gap -= share * level[view.entries[view.own[j].cell].group]
+            unit.belief.noise += share * belief.noise
+            unit.belief.doubt += share * share * (belief.departure + belief.doubt)
+        level[group] = gap
+        if unit.own_rows:
+            unit.odds = _odds_of_level(unit, gap, jump)
+            learn_oddness(&oddness, unit.odds)
+    for i in range(view.n_pairs):
+        group = first + view.cells[view.pairs[i].start].pair
+        unit, gap = &view.groups[group].unit, level[group]
+        if unit.own_rows:
+            level[group] *= trust_own_rows(
+                &unit.belief, unit.own_rows, max(gap * gap, 1.0), unit.odds, &oddness
+            )
+        unit.belief.doubt, unit.own_rows = 0, 0

@@ -3,7 +3,7 @@
 cimport numpy as cnp
 from libc.math cimport sqrt
 
-from fastelrl._kernels.kinship cimport floats, indices, new_array
+from fastelrl._kernels.buffers cimport floats, indices, new_array
 
 cnp.import_array()
 

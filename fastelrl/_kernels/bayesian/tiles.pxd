@@ -8,7 +8,7 @@ from fastelrl._kernels.bayesian.codes cimport (
     invert, multiply, total,
 )
 from fastelrl._kernels.bayesian.links cimport Links, Run, collect, run_of, spread
-from fastelrl._kernels.kinship cimport listen
+from fastelrl._kernels.buffers cimport listen
 
 
 # The arrays of a `Part`, and the sums that change only with its `departure`.
@@ -143,6 +143,7 @@ cdef inline int sweep_tile(
         if blocks.dof[block]:
             _inform_prior(blocks, tile, block, width, prior_sums)
             _expect_gram(blocks, tile, block, width)
+            listen(&tile.work, (blocks.slot_start[block + 1] - blocks.slot_start[block]) * area)
     for task in range(blocks.n_tasks):
         own, run = precision + task * area, tile.first_run + task
         visits = run_of(&blocks.visits, blocks.w, run, False)

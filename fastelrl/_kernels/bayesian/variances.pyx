@@ -10,7 +10,7 @@ cimport numpy as cnp
 from libc.math cimport INFINITY, exp, log, sqrt
 from libc.string cimport memcpy, memset
 
-from fastelrl._kernels.kinship cimport floats, indices, listen, new_array
+from fastelrl._kernels.buffers cimport floats, indices, listen, new_array
 from fastelrl._kernels.simd cimport summing_void, wide_void
 from fastelrl._kernels.vectors cimport axpy
 

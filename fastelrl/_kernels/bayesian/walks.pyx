@@ -4,7 +4,7 @@ import numpy as np
 
 cimport numpy as cnp
 
-from fastelrl._kernels.kinship cimport floats, indices, listen, new_array
+from fastelrl._kernels.buffers cimport floats, indices, listen, new_array
 
 cnp.import_array()
 

@@ -14,7 +14,7 @@ LEAST_UNEXPLAINED = 1e-3
 LEAST_EVIDENCE = 0.5
 # Variational evidence understates a weak factor. So the best of those that fall short stays until
 # the last rounds, in which it needs only this much.
-LEAST_FOR_A_SPARE = -10.0
+LEAST_FOR_A_SPARE = -20.0
 _SEED = np.random.SeedSequence(0)
 
 

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastelrl._kernels.bayesian.neighbours import Neighbours
 from fastelrl._kernels.bayesian.variances import posterior_means
@@ -61,7 +62,7 @@ def borrow(panel: Panel, moves: Fitted, novelty: Novelty, order: Places) -> tupl
         slots = panel.slot_start, panel.outcome, np.arange(len(panel.outcome)), panel.pooled
         return Reach(panel.key, *slots, panel.slot_rows), moves
     start, outcome, origin, pooled, levels, loadings = neighbours.blend(
-        shares, moves.levels, moves.loadings
+        shares, moves.levels, moves.loadings, _known_steps(panel)
     )
     reach = Reach(panel.key, start, outcome, origin, pooled, panel.slot_rows)
     metric = chi_square_metric(pooled, panel.block_rows, lengths(start))
@@ -72,10 +73,16 @@ def borrow(panel: Panel, moves: Fitted, novelty: Novelty, order: Places) -> tupl
     return reach, replace(moves, levels=levels, loadings=loadings, metric=metric)
 
 
+def _known_steps(panel: Panel) -> NDArray[np.int64]:
+    """The steps that some action has made or undone. Others may cross a wall or a grid's edge."""
+    state, outcome = panel.to_slots(panel.key // panel.n_actions), panel.outcome
+    return np.sort(np.append((state << 32) + outcome, (outcome << 32) + state))
+
+
 def _line(panel: Panel, order: Places) -> Places:
     """The states in order, from the first to the last in the rows.
 
-    Those with later codes than any in the rows are left out, since they may have come since.
+    Codes above all in the rows are left out, so that states gained later change no basis.
     """
     seen = np.zeros(panel.n_states + 1, bool)  # the ending is the last
     seen[panel.outcome] = seen[panel.key // panel.n_actions] = True

@@ -58,7 +58,8 @@ class Panel(Visits):
         return cls(*gather(tasks, n_states, n_actions))
 
     def regrouped(self, key_of_slot: Places) -> Visits:
-        return Visits(*regroup(self, key_of_slot))
+        keys, block_of_slot = np.unique(key_of_slot, return_inverse=True)
+        return Visits(self.n_tasks, self.n_actions, keys, *regroup(self, block_of_slot))
 
     def to_slots(self, of_blocks: NDArray) -> NDArray:
         return of_blocks.repeat(self.n_slots)

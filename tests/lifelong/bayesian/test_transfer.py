@@ -88,6 +88,8 @@ def test_the_bases_times_the_codes_are_near_the_truth():
     codes, (transitions, rewards) = learner.codes(5), tasks[5].to_dense()
     assert np.abs(learner.transition_basis @ codes.transition - transitions.ravel()).mean() < 0.005
     assert np.abs(learner.reward_basis @ codes.reward - rewards.ravel()).mean() < 0.1
+    totals = learner.transition_basis.reshape(100, 25, -1).sum(axis=1)
+    np.testing.assert_allclose(totals - np.eye(1, 1 + learner.rank), 0, atol=1e-9)
     assert learner.codes(None).reward[0] == 1
 
 
@@ -184,23 +186,29 @@ def test_labelled_states_are_neighbours_by_name_and_not_by_code(tmp_path):
         assert np.allclose(transitions, expected, atol=1e-7) == alike
 
 
-def corridor_with(rows_at_5, slip):
-    """Forty rows from each of ten states, which step up but for `slip`; state 5 has its own."""
+def chance_of_5_to_6(rows_at_5, slip, undone=True):
+    """The other states each have forty rows, which step up but for `slip`. Action 1 steps down."""
     state = np.delete(np.arange(10), 5).repeat(40)
     onward = np.minimum(state + (np.arange(360) % 40 >= 40 * slip), 9)
-    state, onward = np.r_[state, [5] * len(rows_at_5)], np.r_[onward, rows_at_5]
-    rows = fe.Transitions(state, 0 * state, 0 * state, onward)
-    return fe.BayesianMBELRL(10, 1).fit(dict.fromkeys("ab", rows[:360]) | {"c": rows}).model("a")
+    usual = fe.Transitions(state, 0 * state, 0 * state, onward)
+    learner = fe.BayesianMBELRL(10, 2).fit(dict.fromkeys("abc", usual))
+    n = len(rows_at_5)
+    last = fe.Transitions(
+        [5] * n + [7 - undone], [0] * n + [1], [0] * (n + 1), [*rows_at_5, 6 - undone]
+    )
+    return learner.partial_fit("d", last).model("a").to_dense()[0][5, 0, 6]
 
 
 def test_one_row_that_stays_is_no_trap_where_the_neighbours_often_stay():
-    transitions = corridor_with([5], slip=0.5).to_dense()[0]
-    assert transitions[5, 0, 6] == pytest.approx(0.5, abs=0.1)
+    assert chance_of_5_to_6([5], slip=0.5) == pytest.approx(0.5, abs=0.1)
 
 
-@pytest.mark.parametrize(("rows_at_5", "slip"), [([5], 0), ([5] * 60, 0.5), ([2], 0.5)])
-def test_a_wall_or_a_ladder_is_not_explained_away(rows_at_5, slip):
-    assert corridor_with(rows_at_5, slip).to_dense()[0][5, 0, 6] < 0.1
+@pytest.mark.parametrize(
+    ("rows_at_5", "slip", "undone"),
+    [([5], 0, True), ([5] * 60, 0.5, True), ([2], 0.5, True), ([5], 0.5, False)],
+)
+def test_a_wall_or_a_ladder_is_not_explained_away(rows_at_5, slip, undone):
+    assert chance_of_5_to_6(rows_at_5, slip, undone) < 0.1
 
 
 @pytest.mark.parametrize(
@@ -227,6 +235,31 @@ def test_a_task_paid_by_pair_among_tasks_paid_by_arrival_tends_to_its_own_means(
     rows = tasks[0].sample(50_000, rng=0)
     learner = unfitted(tasks).fit(logs).partial_fit("odd", repaid(rows, rows.action % 2))
     np.testing.assert_allclose(learner.model("odd").rewards, np.tile([0, 1], (9, 2)), atol=0.02)
+
+
+def test_a_task_s_own_costs_show_before_the_next_refit():
+    tasks, logs = logged(goals, 100, 500)
+    rows = tasks[0].sample(3000, rng=0)
+    learner = unfitted(tasks).fit(logs)
+    basis = learner._settled.basis
+    learner.partial_fit("odd", repaid(rows, rows.reward - 0.2 * (rows.action == 3)))
+    assert learner._settled.basis is basis
+    gaps = (learner.model("odd").rewards - learner.model(0).rewards).mean(axis=0)
+    np.testing.assert_allclose(gaps, [0, 0, 0, -0.2], atol=0.03)
+
+
+def test_no_step_is_borrowed_across_a_grid_s_edge():
+    tasks, logs = logged(partial(fe.domains.windy, side=7), 30, 50)
+    dynamics = unfitted(tasks).fit(logs).model(0).dynamics
+    pairs, successors, _ = dynamics.entries()
+    assert tasks[0].to_dense()[0].any(axis=1)[pairs // 4, successors].all()
+
+
+def test_borrowed_outcomes_of_unknown_reward_keep_their_chance():
+    tasks, logs = logged(partial(fe.domains.shops, n_states=5), 30, 15)
+    learner = unfitted(tasks).fit(logs)
+    assert learner._settled.basis.table.cause == causes.WHOLE_STEP
+    assert learner.model(0).to_dense()[0].min() > 0
 
 
 def test_one_task_s_rare_prize_is_no_other_task_s_penalty():

@@ -154,7 +154,10 @@ class Basis:
         moved *= moved >= 0.02
 
         per_row = ratio(moved, total)
-        block, outcome = np.nonzero((self.pooled > 0) | (lent * per_row[:, None] >= 0.002))
+        steps, state = np.zeros((shape[1], shape[1]), bool), self.pair // n_actions
+        steps[state[self.block], self.outcome] = True
+        new = (lent * per_row[:, None] >= 0.002) & (steps | steps.T)[state]
+        block, outcome = np.nonzero((self.pooled > 0) | new)
         columns, blended = (
             np.c_[self.share, self.moves.L],
             np.zeros((size, 1 + self.moves.L.shape[1])),
@@ -165,6 +168,8 @@ class Basis:
                 shape[1]
             )
         blended = blended.reshape(*shape, -1)[block, outcome]
+        totals = np.add.reduceat(blended, np.searchsorted(block, np.arange(len(total))))[block]
+        blended += blended[:, :1] / totals[:, :1] * ((np.arange(len(blended.T)) < 2) - totals)
         self.reach, self.least, self.columns = (block, outcome), blended[:, 0] / 20, blended[:, 1:]
         metric = (self.rows + np.bincount(block))[block] / (blended[:, 0] * self.rows[block] + 1)
         self.moves.block, self.moves.metric, self.moves.L = block, metric, self.columns

@@ -157,7 +157,7 @@ def moments_of(codes, covariance=0):
 def earning(worth, patient):
     kept = worth >= 0.5
     spare = np.where(kept, -np.inf, worth).argmax()
-    kept[spare] |= patient or (kept.any() and worth[spare] > -10)
+    kept[spare] |= patient or (kept.any() and worth[spare] > -20)
     return kept
 
 

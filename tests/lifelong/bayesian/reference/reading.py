@@ -42,15 +42,30 @@ class Reader:
         own = self.levels(count, total)
         z = self.code(count, *own)
         chance, n_slots, elsewhere = self.chances(z, count, all_count)
-        level, all_rows = self.reward_levels(z, *own, *self.levels(all_count, all_total))
+        level, all_rows, pays = self.reward_levels(z, *own, *self.levels(all_count, all_total))
         if self.rewards.by_pair:
             reward = level + (chance * self.offset).sum(axis=1)
         else:
-            chance *= (all_rows > 0)[self.keys]
-            chance = ratio(chance, chance.sum(axis=1, keepdims=True))
-            reward = (chance * level[self.keys]).sum(axis=1)
+            priced = chance * (all_rows > 0)[self.keys]
+            reward = ratio((priced * level[self.keys]).sum(axis=1), priced.sum(axis=1))
+            reward[count.any(axis=1)] += self.pair_gaps(count, total, level, pays)
             reward[n_slots == 0] = self.rewards.centre
         return chance, n_slots, elsewhere, self.rewards.origin + self.rewards.unit * reward
+
+    def pair_gaps(self, count, total, level, pays):
+        own = count.any(axis=1)
+        n, keys = count[own].sum(axis=1), self.keys[own]
+        share = count[own] / n[:, None]
+        gap = (total[own].sum(axis=1) / n - self.rewards.origin) / self.rewards.unit
+        gap -= (share * level[keys]).sum(axis=1)
+        doubt = (share**2 * (pays.departure + pays.doubt)[keys]).sum(axis=1)
+        return gap * self.own_share(gap, n, (share * pays.noise[keys]).sum(axis=1), 0, doubt)
+
+    def own_share(self, gap, n, noise, departure, doubt):
+        usual = departure + doubt + (noise + self.rewards.jump * abs(gap)) / n
+        vague = np.maximum(gap**2, 1)
+        odds = (np.log(usual / (usual + vague)) + gap**2 * (1 / usual - 1 / (usual + vague))) / 2
+        return own_weight(departure, noise / n, vague, odds)
 
     def chances(self, z, count, all_count):
         basis = self.basis
@@ -95,11 +110,11 @@ class Reader:
         own = n > 0
         n = n[own]
         gap = paid[own] / n - level[own]
-        usual = (pays.departure + pays.doubt)[own] + (pays.noise[own] + rewards.jump * abs(gap)) / n
-        vague = np.maximum(gap**2, 1)
-        odds = (np.log(usual / (usual + vague)) + gap**2 * (1 / usual - 1 / (usual + vague))) / 2
-        level[own] += own_weight(pays.departure[own], pays.noise[own] / n, vague, odds) * gap
-        return level, all_rows
+        trust = self.own_share(gap, n, pays.noise[own], pays.departure[own], pays.doubt[own])
+        level[own] += trust * gap
+        pays.departure[own] = trust * pays.noise[own] / n
+        pays.doubt[own] *= (1 - trust) ** 2
+        return level, all_rows, pays
 
 
 def belief(side, keys, n_keys, z, unknown):

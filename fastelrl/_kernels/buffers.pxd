@@ -1,8 +1,7 @@
-# Small helpers that the Bayesian learners' kernels share.
+# Making, reading and sorting small arrays without Python calls, and hearing Ctrl-C between them.
 
 cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
-from libc.math cimport lgamma, log
 from libc.stdlib cimport qsort
 
 
@@ -30,22 +29,6 @@ cdef inline int listen(Py_ssize_t* work, Py_ssize_t more) except -1 nogil:
         with gil:
             PyErr_CheckSignals()
     return 0
-
-
-cdef inline double weight_of(double rows, double departure, double noise) noexcept nogil:
-    # 1 / (t2 + v / n): the precision of a task's mean about the shared prediction
-    return rows / (rows * departure + noise)
-
-
-cdef inline double log_rising(double x, double n) noexcept nogil:
-    # log(x (x + 1) ... (x + n - 1))
-    cdef double product = x
-    cdef int i
-    if n > 12:
-        return lgamma(x + n) - lgamma(x)
-    for i in range(1, <int>n):
-        product *= x + i
-    return log(product)
 
 
 cdef inline cnp.ndarray sort_places(cnp.ndarray keys, Py_ssize_t n_keys):
