@@ -8,9 +8,11 @@ cdef extern from *:
     #ifdef __GNUC__
     typedef double fe_lanes __attribute__((vector_size(32), aligned(8), may_alias));
     typedef long long fe_mask __attribute__((vector_size(32)));
-    typedef double fe_line __attribute__((vector_size(64), aligned(8), may_alias));
+    #ifndef FE_LINE
+    #define FE_LINE 4
+    #endif
+    typedef double fe_line __attribute__((vector_size(8 * FE_LINE), aligned(8), may_alias));
     #define FE_WIDTH 4
-    #define FE_LINE 8
     #define FE_LANE(x, i) (x)[i]
     #define FE_IF_ABOVE(a, b, x, y) \
         ((fe_lanes)((((a) > (b)) & (fe_mask)(x)) | (~((a) > (b)) & (fe_mask)(y))))
@@ -24,6 +26,7 @@ cdef extern from *:
     typedef double fe_lanes;
     typedef double fe_line;
     #define FE_WIDTH 1
+    #undef FE_LINE
     #define FE_LINE 1
     #define FE_LANE(x, i) (x)
     #define FE_IF_ABOVE(a, b, x, y) ((a) > (b) ? (x) : (y))
@@ -40,7 +43,7 @@ cdef extern from *:
     """
     ctypedef double Lanes "fe_lanes"
     enum: WIDTH "FE_WIDTH"
-    ctypedef double Line "fe_line"  # as Lanes, but LINE doubles: a cache line
+    ctypedef double Line "fe_line"  # as Lanes, but twice as long in a kernel built for AVX-512
     enum: LINE "FE_LINE"
     Lanes ZEROS "FE_ZEROS"
     Lanes load "FE_LOAD" (const double* address) noexcept nogil

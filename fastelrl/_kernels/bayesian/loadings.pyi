@@ -2,6 +2,8 @@ from typing import Any
 
 from numpy.typing import NDArray
 
+has_avx512: bool
+
 class Solver:
     def __init__(self, part: Any) -> None: ...
     def sweep(

@@ -11,9 +11,11 @@ from fastelrl._kernels.bayesian.links cimport Links
 from fastelrl._kernels.bayesian.prior cimport update_prior
 from fastelrl._kernels.bayesian.tiles cimport Blocks, Misfit, Tile, solve_tile, sweep_tile
 from fastelrl._kernels.buffers cimport aligned_zeros, floats, indices, new_array, sort_places
-from fastelrl._kernels.simd cimport wide_int
+from fastelrl._kernels.simd cimport HAS_AVX512, wide_int
 
 cnp.import_array()
+
+has_avx512 = HAS_AVX512
 
 cdef enum:
     LEAST_TILE = 64  # blocks

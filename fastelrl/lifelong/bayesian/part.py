@@ -5,10 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastelrl._kernels.bayesian.loadings import Solver
+from fastelrl._kernels.bayesian import loadings, loadings_avx512
 from fastelrl._kernels.bayesian.variances import with_median
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.panel import Places, Visits
+
+SOLVER = (loadings_avx512 if loadings.has_avx512 else loadings).Solver
 
 
 @dataclass(eq=False)
@@ -75,13 +77,13 @@ class Part:
     prior_precision: Floats = field(init=False)
     prior_mean: Floats = field(init=False)
     patterns: Floats = field(init=False)
-    solver: Solver = field(init=False)
+    solver: loadings.Solver = field(init=False)
 
     def __post_init__(self) -> None:
         self.departure = self.variety.copy()
         self.prior_precision, self.prior_mean = np.zeros(len(self.dof)), np.zeros(len(self.dof))
         self.patterns = np.zeros((len(self.metric), 2))
-        self.solver = Solver(self)
+        self.solver = SOLVER(self)
 
     def solve(self, moments: Floats, prior: Floats) -> Fitted:
         variances = map(with_median, (self.noise, self.variety, self.departure))

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy.stats import dirichlet_multinomial
 
 import fastelrl as fe
+from fastelrl._kernels.bayesian import loadings, loadings_avx512
 from fastelrl._kernels.bayesian.dirichlet import dirichlet_evidence
 from fastelrl._kernels.bayesian.variances import shrink_variances
 from fastelrl.lifelong.bayesian.panel import Panel
@@ -36,6 +37,13 @@ def test_a_stream_with_revisits_matches_numpy(family, max_rank):
                 assert_agree(learner, oracle, name)
     assert_agree(learner, oracle, None)
     assert min(max_rank, 2) <= learner.rank <= max_rank
+
+
+@pytest.mark.parametrize("kernel", [loadings, loadings_avx512])
+def test_either_width_of_vector_matches_numpy(kernel, monkeypatch):
+    monkeypatch.setattr("fastelrl.lifelong.bayesian.part.SOLVER", kernel.Solver)
+    tasks, logs = logged(fe.domains.windy, 30, 300)
+    assert_agree(unfitted(tasks).fit(logs), streamed(reference.Learner(25, 4), logs), 3)
 
 
 def test_pairs_and_outcomes_that_come_after_the_fit_match_numpy():

@@ -1,0 +1,1 @@
+from fastelrl._kernels.bayesian.loadings import Solver as Solver
