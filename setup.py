@@ -12,13 +12,14 @@ CHECKED = os.environ.get("FASTELRL_BOUNDSCHECK") == "1"
 # Cython repeats a return type on a local variable, where simd.pxd's attribute means nothing.
 COMPILER_FLAGS = ["-O3", "-g0", "-fno-math-errno", "-Wno-attributes"]
 # These kernels keep a code's moments in registers only if their loops are unrolled in full.
+UNROLLED = {"factors", "loadings", "loadings_avx512", "posterior"}
 UNROLLING = ["--param=max-completely-peel-times=32", "--param=max-completely-peeled-insns=800"]
 
 
 def flags_for(source: Path) -> list[str]:
     if os.name == "nt":
         return []
-    return COMPILER_FLAGS + UNROLLING * (source.parent.name == "bayesian")
+    return COMPILER_FLAGS + UNROLLING * (source.stem in UNROLLED)
 
 
 extensions = [

@@ -150,8 +150,8 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; all by default")
     parser.add_argument("--data", type=Path, help="folder of baseball.csv.gz and buses.csv.gz")
-    parser.add_argument("--repeats", type=int, default=40)
-    parser.add_argument("--seed", type=int, default=2718)
+    parser.add_argument("--repeats", type=int, default=100)
+    parser.add_argument("--seed", type=int, default=31415)
     options = parser.parse_args()
     for name in options.parts or parts:
         print(f"\n{name}. {parts[name].__doc__}")
