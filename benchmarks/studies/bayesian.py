@@ -64,6 +64,26 @@ def regret(options):
             show(name * (column == 0), f"{n_rows:,}", *(f"{r:.3f}" for r in regrets), ratio, gap)
 
 
+def regrets_when_shuffled(family, rng):
+    tasks, logs, _ = logged(family, 30, 50, rng)
+    new = rng.permutation(tasks[0].n_states)
+    renumbered = {
+        number: fe.Transitions(new[rows.state], rows.action, rows.reward, new[rows.next_state])
+        for number, rows in enumerate(logs)
+    }
+    plans = (make(len(new), tasks[0].n_actions).fit(renumbered).policies() for make in LEARNERS)
+    return [1 - np.mean([fe.normalized_score(tasks[n], of[n][new]) for n in of]) for of in plans]
+
+
+def shuffled(options):
+    """With 50 rows a task, and the states numbered at random."""
+    heading("States shuffled", *NAMES, "Over the best")
+    for name in ("windy", "queues", "machines", "shops"):
+        trial = partial(regrets_when_shuffled, FAMILIES[name][0])
+        regrets = np.mean(fe.experiments.repeat(trial, options.repeats, rng=options.seed), axis=0)
+        show(name, *(f"{r:.3f}" for r in regrets), f"{regrets[-1] / regrets[:-1].min():.2f}")
+
+
 def regret_by_order(family, n_tasks, rng):
     """Streamed as drawn, backwards, and sorted by value, so that the last tasks are unusual."""
     tasks, logs, make = logged(family, n_tasks, 100, rng)
@@ -146,7 +166,7 @@ def size(options):
 
 
 def main():
-    parts = {part.__name__: part for part in (size, regret, order, coverage, logs)}
+    parts = {part.__name__: part for part in (size, regret, shuffled, order, coverage, logs)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"of {', '.join(parts)}; all by default")
     parser.add_argument("--data", type=Path, help="folder of baseball.csv.gz and buses.csv.gz")

@@ -42,7 +42,7 @@ def world_logs(world):
 
 
 class Fit:
-    params = [["BayesianMBELRL", "EmpiricalBayes"], ["chain", "windy", "Taxi"]]
+    params = [["BayesianMBELRL", "EmpiricalBayes"], ["chain", "windy", "shops", "Taxi"]]
     param_names = ["learner", "world"]
 
     def setup(self, learner, world):
@@ -54,7 +54,7 @@ class Fit:
 
 
 class Read:
-    params = ["chain", "windy", "Taxi"]
+    params = ["chain", "windy", "shops", "Taxi"]
     param_names = ["world"]
 
     def setup(self, world):
@@ -101,7 +101,7 @@ class Large:
 
 
 class Regret:
-    params = ["windy", "clustered", "shops", "unrelated"]
+    params = ["windy", "clustered", "queues", "shops", "unrelated"]
     param_names = ["family"]
 
     def track_regret(self, family):
