@@ -9,7 +9,8 @@ from libc.string cimport memset
 from fastelrl._kernels.bayesian.beliefs cimport Belief, Side
 from fastelrl._kernels.bayesian.codes cimport area_of
 from fastelrl._kernels.bayesian.reading cimport (
-    Entry, Group, Own, Pair, Shared, View, infer_code, offset_of, predict_all, change_offsets, find_pair_gaps,
+    Entry, Group, Own, Pair, Shared, View, change_offsets, find_pair_gaps, infer_code, offset_of,
+    predict_all,
 )
 from fastelrl._kernels.buffers cimport floats, indices, listen, new_array
 from fastelrl._kernels.cells cimport Cell, cells_of, key_of
@@ -72,7 +73,8 @@ cdef class Reading:
     cdef Reader reader
     cdef View view
     cdef Py_ssize_t n_pairs
-    cdef cnp.ndarray room, offsets  # those that the groups' totals are net of
+    cdef cnp.ndarray room  # for `view`
+    cdef cnp.ndarray offsets  # those that the groups' totals are net of
 
     def __init__(self, Reader reader, Slots pool, cnp.ndarray own):
         cdef const Shared* shared = &reader.shared
