@@ -11,7 +11,7 @@ from libc.math cimport INFINITY, exp, log, sqrt
 from libc.string cimport memcpy, memset
 
 from fastelrl._kernels.buffers cimport floats, indices, listen, new_array
-from fastelrl._kernels.simd cimport summing_void, wide_void
+from fastelrl._kernels.simd cimport summing_void, wide_int
 from fastelrl._kernels.vectors cimport axpy
 
 cnp.import_array()
@@ -61,21 +61,31 @@ def shrink_variances(
         return np.full(len(dof), max(default, least))
     blocks, grid = blocks[:n], _grid(square, error, block, n, all_dof, least)
     cdef Py_ssize_t size = len(grid)
-    cdef cnp.ndarray totals = new_array(size * n).reshape(size, n)
-    cdef double* total = floats(totals)
+    logs = new_array(size * n)
+    cdef double* log_likelihood = floats(logs)
     cdef const double* x = floats(grid)
     for g in range(size):
         for i in range(n):
-            total[g * n + i] = x[g] + error[block[i]]
-    logs = np.log(totals)
-    cdef double* log_likelihood = floats(logs)
+            log_likelihood[g * n + i] = x[g] + error[block[i]]
+        listen(&work, 20 * n)
+    _apply(np.log, logs)
     for g in range(size):
         for i in range(n):
-            log_likelihood[i] += square[block[i]] / total[i]
-            log_likelihood[i] *= -freedom[block[i]] / 2
-        log_likelihood, total = log_likelihood + n, total + n
+            log_likelihood[g * n + i] += square[block[i]] / (x[g] + error[block[i]])
+            log_likelihood[g * n + i] *= -freedom[block[i]] / 2
         listen(&work, 20 * n)
+    logs = logs.reshape(size, n)
     return posterior_means(logs, blocks, len(dof), grid, noise, sceptical)
+
+
+cdef int _apply(function, cnp.ndarray values) except -1:
+    """In place, by NumPy's vector code, and in parts so that Ctrl-C is heard."""
+    cdef Py_ssize_t first, work = 0
+    for first in range(0, len(values), 1 << 20):
+        part = values[first : first + (1 << 20)]
+        function(part, part)
+        listen(&work, 20 * len(part))
+    return 0
 
 
 cdef cnp.ndarray _grid(
@@ -121,7 +131,7 @@ def posterior_means(
     cdef double* scratch = floats(room)
     cdef double* mean = floats(means)
     _subtract_top(floats(logs), size, n, scratch)
-    np.exp(logs, logs)
+    _apply(np.exp, logs.ravel())
 
     cdef Py_ssize_t step = 1 + (n - 1) // BLOCKS_SAMPLED
     cdef cnp.ndarray sample = logs if step == 1 else logs[:, ::step].copy()
@@ -150,11 +160,11 @@ def posterior_means(
     return means
 
 
-cdef wide_void _subtract_top(
+cdef wide_int _subtract_top(
     double* logs, Py_ssize_t size, Py_ssize_t n, double* top
-) noexcept nogil:
+) except -1 nogil:
     """Makes each block's largest 0, and none less than -200."""
-    cdef Py_ssize_t g, i
+    cdef Py_ssize_t g, i, work = 0
     memcpy(top, logs, n * sizeof(double))
     for g in range(size):
         for i in range(n):
@@ -162,24 +172,28 @@ cdef wide_void _subtract_top(
     for g in range(size):
         for i in range(n):
             logs[g * n + i] = max(logs[g * n + i] - top[i], -200.0)
+        listen(&work, 10 * n)
+    return 0
 
 
-cdef wide_void _means(
+cdef wide_int _means(
     const double* likelihood, Py_ssize_t size, Py_ssize_t n, const double* prior, const double* x,
     const double* noise, double* means,
-) noexcept nogil:
+) except -1 nogil:
     """`means` has room for 2 n."""
     cdef double* total = means + n
     cdef double weight
-    cdef Py_ssize_t g, i
+    cdef Py_ssize_t g, i, work = 0
     memset(means, 0, 2 * n * sizeof(double))
     for g in range(size):
         for i in range(n):
             weight = likelihood[g * n + i] * prior[g] / (x[g] + noise[i] if noise else 1)
             total[i] += weight
             means[i] += weight * x[g]
+        listen(&work, 10 * n)
     for i in range(n):
         means[i] /= total[i]
+    return 0
 
 
 cdef summing_void _fit_mixture(
