@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from fastelrl._kernels.arrays import narrow
+from fastelrl._kernels.arrays import freeze, narrow
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int32]
@@ -141,7 +141,7 @@ def place_of(marked: Flags) -> str:
 
 def frozen(array: NDArray) -> NDArray:
     """Makes an array of our own read-only, so that it can be handed out without a copy."""
-    array.setflags(write=False)
+    freeze(array)
     return array
 
 

@@ -4,6 +4,8 @@ cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.stdlib cimport qsort
 
+from fastelrl._kernels.vectors cimport on_cache_line
+
 
 # The data of C-ordered arrays that the package made. They may be empty, unlike a memoryview's.
 cdef inline double* floats(cnp.ndarray array) except? NULL:
@@ -50,7 +52,7 @@ cdef inline cnp.ndarray sort_places(cnp.ndarray keys, Py_ssize_t n_keys):
 cdef inline cnp.ndarray aligned_zeros(Py_ssize_t size):
     # Zeros that start on a cache line, so that no vector straddles two.
     cdef cnp.ndarray room = new_array(size + 8)
-    cdef Py_ssize_t start = -<size_t>floats(room) % 64 // 8
+    cdef Py_ssize_t start = on_cache_line(floats(room)) - floats(room)
     return room[start : start + size]
 
 

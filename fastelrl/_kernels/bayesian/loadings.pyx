@@ -32,7 +32,7 @@ cdef struct Items:
 
 @cython.final
 cdef class Solver:
-    """Reads the arrays of a `Part`, whose variances and priors may change between calls."""
+    """Reads the arrays of a `Part`. A sweep reweighs its rows only if `departure` has changed."""
 
     cdef Blocks blocks
     cdef Items visits, entries

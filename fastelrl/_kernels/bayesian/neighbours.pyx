@@ -7,7 +7,7 @@ cimport numpy as cnp
 
 from fastelrl._kernels.bayesian.codes cimport MAX_WIDTH, add, clear
 from fastelrl._kernels.bayesian.formulas cimport log_rising
-from fastelrl._kernels.buffers cimport floats, indices, listen, new_array, sort_outcomes
+from fastelrl._kernels.buffers cimport floats, listen, new_array, sort_outcomes
 
 cnp.import_array()
 

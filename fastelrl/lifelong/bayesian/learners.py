@@ -20,10 +20,7 @@ from fastelrl.lifelong.bayesian.assessment import (
     summarise,
     worth,
 )
-from fastelrl.lifelong.bayesian.checkpoint import (
-    Checkpoint,
-    Progress,
-)
+from fastelrl.lifelong.bayesian.checkpoint import Checkpoint, Progress
 from fastelrl.lifelong.bayesian.posterior import Ignorance, Posterior
 from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.learner import Learner
