@@ -1,32 +1,45 @@
 """Task families and worlds.
 
 A family is a function `family(n_tasks, *, rng=None, ...)` that returns a list of related `MDP`s.
-Each has gamma 0.95 and starts in state 0, except that maps say where their start is.
+Each has gamma 0.95 and starts in state 0, unless it says otherwise. Where states have columns,
+`family.state_shape` holds their sizes, and state codes are `np.ravel_multi_index`'s.
 """
 
+from fastelrl.domains.canoe import wet_chicken
 from fastelrl.domains.errands import KEY_AND_EXIT, OFFICE, buildings, key_and_exit, office
 from fastelrl.domains.grids import Grid, grid_world, maze
+from fastelrl.domains.health import herds, wards
 from fastelrl.domains.operations import machines, queues, shops
+from fastelrl.domains.plants import lines, pumps
 from fastelrl.domains.published import chain, random_mdp
 from fastelrl.domains.river import river_swim
 from fastelrl.domains.synthetic import clustered, unrelated, windy
+from fastelrl.domains.trade import bakery, cabs, hotels
 
 __all__ = [
     "KEY_AND_EXIT",
     "OFFICE",
     "Grid",
+    "bakery",
     "buildings",
+    "cabs",
     "chain",
     "clustered",
     "grid_world",
+    "herds",
+    "hotels",
     "key_and_exit",
+    "lines",
     "machines",
     "maze",
     "office",
+    "pumps",
     "queues",
     "random_mdp",
     "river_swim",
     "shops",
     "unrelated",
+    "wards",
+    "wet_chicken",
     "windy",
 ]
