@@ -5,16 +5,22 @@ from collections.abc import Collection
 from numbers import Integral
 from typing import Any, TypeAlias
 
-Task: TypeAlias = str | int
+Task: TypeAlias = str | int | tuple[str | int, ...]
 
 
 def check_task(task: Any) -> Task:
-    """A plain str or int, also from NumPy's kinds."""
-    if isinstance(task, str):
-        return str(task)
-    if type(task) is int or (isinstance(task, Integral) and not isinstance(task, bool)):
-        return int(task)
-    raise TypeError(f"task must be a str or an int, not {task!r}")
+    """A plain str or int, also from NumPy's kinds, or a tuple of them (from JSON, a list)."""
+    if isinstance(task, tuple | list) and task:
+        return tuple(_check_part(part, task) for part in task)
+    return _check_part(task, task)
+
+
+def _check_part(part: Any, task: Any) -> str | int:
+    if isinstance(part, str):
+        return str(part)
+    if type(part) is int or (isinstance(part, Integral) and not isinstance(part, bool)):
+        return int(part)
+    raise TypeError(f"task must be a str or an int, or a tuple of them, not {task!r}")
 
 
 def known_task(task: Any, tasks: Collection[Task]) -> Task:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from fastelrl.checks import MAX_MAGNITUDE
 from fastelrl.io.rows import FEW, one_of_each
-from fastelrl.mdp.transitions import Label
+from fastelrl.mdp.labels import Label
 
 EMPTY, UNREADABLE = -1, -2
 FLAGS = {

@@ -14,7 +14,7 @@ import pandas as pd
 from fastelrl.checks import Indices
 from fastelrl.io.cells import EMPTY, UNREADABLE, as_label, distinct
 from fastelrl.lifelong.labels import natural_order
-from fastelrl.mdp.transitions import Label
+from fastelrl.mdp.labels import Label
 
 WHOLE_NUMBER = re.compile(r"-?[0-9]+(?P<point>[.,]0)?")
 
@@ -57,7 +57,7 @@ class Labels:
         same = self._without_points(columns)
         order = list(dict.fromkeys(same.get(code, code) for code in chain(*columns)))
         if not in_order_met:
-            order.sort(key=lambda code: natural_order(self.labels[code]))
+            order.sort(key=lambda code: natural_order(str(self.labels[code])))
         codes = np.zeros(len(self.labels), np.int32)
         codes[order] = np.arange(len(order))
         codes[list(same)] = codes[list(same.values())]

@@ -8,7 +8,7 @@ import numpy as np
 
 from fastelrl.io.columns import Columns
 from fastelrl.mdp import Counts, Transitions
-from fastelrl.mdp.transitions import Label
+from fastelrl.mdp.labels import Label
 from fastelrl.storage import PathLike
 
 if TYPE_CHECKING:

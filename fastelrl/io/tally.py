@@ -8,7 +8,7 @@ from fastelrl._kernels.cells import CELL
 from fastelrl.io.labels import Numbering
 from fastelrl.io.rows import Rows, group_numbers, join, length, one_of_each, select, spans
 from fastelrl.mdp.counts import ENDING, Counts, check_size
-from fastelrl.mdp.transitions import Label
+from fastelrl.mdp.labels import Label
 
 KEYS = ("task", "state", "action", "outcome")
 

@@ -15,13 +15,12 @@ from fastelrl.atomic import Step, commit
 from fastelrl.checks import Flags
 from fastelrl.lifelong import estimate
 from fastelrl.lifelong.estimate import Estimate
-from fastelrl.lifelong.intake import Coding, Experience, has_rewards
-from fastelrl.lifelong.labels import Labels
+from fastelrl.lifelong.intake import Coding, Experience, all_labels, has_rewards
 from fastelrl.lifelong.ledger import Ledger
 from fastelrl.lifelong.table import policy_table
-from fastelrl.mdp.counts import Cells, Counts
+from fastelrl.mdp.counts import Cells, Counts, StateSize, check_shape
+from fastelrl.mdp.labels import Label
 from fastelrl.mdp.model import MDP, require_an_action
-from fastelrl.mdp.transitions import Label
 from fastelrl.planning import Solution, solve
 from fastelrl.storage import Saveable, State
 from fastelrl.tasks import Task, check_task, known_task
@@ -35,11 +34,13 @@ UNTRIED = ("avoid", "allow")
 class Learner(Saveable):
     """Learns a model of each task from logged experience, one task at a time, and plans in it.
 
-    A task is a str or an int. Tasks come in any order and may come back. Labelled rows are matched
-    by label, and the learner grows when new labels come.
+    A task is a str, an int or a tuple of them. Tasks come in any order and may come back. Labelled
+    rows are matched by label, and the learner grows when new labels come.
 
     Args:
-        n_states, n_actions: The size to start with.
+        n_states, n_actions: The size to start with. `n_states` may be a shape, the sizes of the
+            state's columns; codes are then those of `np.ravel_multi_index`. Labels that are tuples
+            give the columns too.
         gamma, initial: As for `MDP`. States that come later have no chance of being the start.
         available: (S, A) bool, honoured by models, policies and exploration.
         untried: With "avoid", a model offers no action that the learner has no data on, in a state
@@ -48,7 +49,7 @@ class Learner(Saveable):
 
     def __init__(
         self,
-        n_states: int,
+        n_states: StateSize,
         n_actions: int,
         *,
         gamma: float = 0.95,
@@ -67,7 +68,8 @@ class Learner(Saveable):
         self.untried = untried
         self._first_size = size
         self._initial, self._available = initial, available
-        self._coding = Coding(*size)
+        shape = check_shape(n_states)
+        self._coding = Coding(*size, shape=shape if len(shape) > 1 else None)
         self._has_rewards: bool | None = None
         self._lock = threading.RLock()
 
@@ -134,6 +136,17 @@ class Learner(Saveable):
         return self._ledger.n_actions
 
     @property
+    def state_shape(self) -> tuple[int, ...]:
+        """The number of levels in each column of the state; `(n_states,)` if it has only one."""
+        return self._coding.state_shape
+
+    @property
+    def bins(self) -> dict[str, tuple[float, ...]]:
+        """The edges of each column that was read in bins, for `read_log` to use on later logs."""
+        known = filter(None, (self._coding.states, self._coding.actions))
+        return {c.name: c.edges for labels in known for c in labels.columns if c.edges is not None}
+
+    @property
     def states(self) -> tuple[Label, ...] | None:
         """The label of each state code, or None if no labelled rows have come."""
         return None if self._coding.states is None else self._coding.states.names
@@ -166,8 +179,15 @@ class Learner(Saveable):
         with self._lock:
             if task is None:
                 return self._ledger.slots.visits.reshape(self.n_states, self.n_actions).copy()
-            cells = self._ledger.cells[known_task(task, self._ledger.cells)]
-            return Counts(cells, self.n_states, self.n_actions).visits
+            return self.counts(task).visits
+
+    def counts(self, task: Task | None) -> Counts:
+        """The `Counts` of the task's rows; with None, of all tasks' rows."""
+        with self._lock:
+            ledger, task = self._ledger, self._known(task)
+            cells = checks.frozen(ledger.pooled()) if task is None else ledger.cells[task]
+            size = ledger.n_states, ledger.n_actions
+            return Counts(cells, *size, self.states, self.actions, self.has_rewards)
 
     # Learning
 
@@ -197,7 +217,7 @@ class Learner(Saveable):
     def fit(self, tasks: Mapping[Task, Experience]) -> Self:
         """Starts afresh, and learns the tasks in order. If it raises, the learner is as it was."""
         checks.instance_of("tasks", tasks, Mapping)
-        fresh = type(self)(**self._arguments())
+        fresh = type(self)(**self._arguments())._admit(all_labels(tasks.values()))[0]
         for task, transitions in tasks.items():
             try:
                 fresh.partial_fit(task, transitions)
@@ -222,6 +242,11 @@ class Learner(Saveable):
         episodic = ledger.episodic or has_ending(batch)
         if coding is self._coding and episodic == ledger.episodic and rewarded == self._has_rewards:
             return self, batch
+        if coding.n_states < ledger.n_states and not (self._initial is self._available is None):
+            raise ValueError(
+                f"initial or available is for {ledger.n_states} states, but the labels have "
+                f"{coding.n_states} combinations: give the learner n_states=log.n_states"
+            )
         draft = object.__new__(type(self))
         vars(draft).update(vars(self), _coding=coding, _has_rewards=rewarded)
         shape = coding.n_states, coding.n_actions, episodic
@@ -328,7 +353,7 @@ class Learner(Saveable):
 
     def _arguments(self) -> dict[str, Any]:
         return {
-            "n_states": self._first_size[0],
+            "n_states": self._coding.shape or self._first_size[0],
             "n_actions": self._first_size[1],
             "gamma": self._gamma,
             "initial": self._initial,
@@ -341,8 +366,7 @@ class Learner(Saveable):
         with self._lock:
             return {
                 "arguments": self._arguments(),
-                "states": self.states,
-                "actions": self.actions,
+                **self._coding.state(),
                 "has_rewards": self._has_rewards,
                 "ledger": self._ledger.state(),
                 "learned": self._learned_state(),
@@ -352,12 +376,7 @@ class Learner(Saveable):
     def _restore(cls, state: State) -> Self:
         learner = cls(**state["arguments"])
         ledger = Ledger.restore(state["ledger"])
-        states, actions = (
-            None if state[name] is None else Labels(state[name]) for name in ("states", "actions")
-        )
-        if len(states or ()) > ledger.n_states or len(actions or ()) > ledger.n_actions:
-            raise ValueError("it has more labels than states or actions")
-        learner._coding = Coding(ledger.n_states, ledger.n_actions, states, actions)
+        learner._coding = learner._coding.restored(state, ledger.n_states, ledger.n_actions)
         learner._has_rewards = state["has_rewards"]
         learner._ledger = ledger
         learner._restore_learned(state["learned"])

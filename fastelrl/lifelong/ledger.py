@@ -11,7 +11,7 @@ from fastelrl._kernels.cells import CELL, merge
 from fastelrl._kernels.estimate import pooled_cells
 from fastelrl._kernels.slots import Slots
 from fastelrl.atomic import Step
-from fastelrl.mdp.counts import Cells, check_cells, check_size, recode
+from fastelrl.mdp.counts import Cells, StateSize, check_cells, check_size
 from fastelrl.storage import State
 from fastelrl.tasks import Task, check_task
 
@@ -27,7 +27,7 @@ class Ledger:
         episodic: Whether any row has ever ended an episode, which makes ending an outcome.
     """
 
-    def __init__(self, n_states: int, n_actions: int, episodic: bool = False) -> None:
+    def __init__(self, n_states: StateSize, n_actions: int, episodic: bool = False) -> None:
         self.n_states, self.n_actions = check_size(n_states, n_actions)
         self.n_pairs = self.n_states * self.n_actions
         self.episodic = episodic
@@ -64,12 +64,15 @@ class Ledger:
     def grown(self, n_states: int, n_actions: int, episodic: bool) -> Self:
         """A new ledger with the same counts, and room for more."""
         ledger = type(self)(n_states, n_actions, episodic)
-        states, actions = np.arange(self.n_states), np.arange(self.n_actions)
-        for task, cells in self.cells.items():
-            if n_actions != self.n_actions:
-                cells = recode(cells, self.n_actions, states, actions, n_actions)
-            ledger.cells[task] = cells
-            ledger.slots.add(cells, ledger.slots.reserve(cells))
+        added, pool = n_actions - self.n_actions, self.slots.state()
+
+        def widened(cells: Cells) -> Cells:
+            cells = cells.copy()
+            cells["pair"] += cells["pair"] // self.n_actions * added
+            return checks.frozen(cells)
+
+        ledger.cells.update({t: widened(c) for t, c in self.cells.items()} if added else self.cells)
+        ledger.slots.restore(widened(pool["cells"]), pool["wear"])
         return ledger
 
     def state(self) -> State:

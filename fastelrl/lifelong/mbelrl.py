@@ -19,7 +19,7 @@ from fastelrl.checks import Floats
 from fastelrl.ella.basis import MAX_RANK, SharedBasis, Sparsity
 from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.learner import Learner
-from fastelrl.mdp.counts import Cells, Counts, check_cells
+from fastelrl.mdp.counts import Cells, Counts, StateSize, check_cells
 from fastelrl.mdp.dynamics import Dynamics
 from fastelrl.storage import State
 from fastelrl.tasks import Task
@@ -58,7 +58,7 @@ class MBELRL(Learner):
 
     def __init__(
         self,
-        n_states: int,
+        n_states: StateSize,
         n_actions: int,
         *,
         transition_rank: int,

@@ -32,11 +32,11 @@ def policy_table(plans: Iterable[Solution], ledger: Ledger, coding: Coding) -> "
 
     def named(labels: Labels | None, size: int) -> "pd.Index":
         names = () if labels is None else labels.names
-        return pd.Index([*names, *range(len(names), size)])
+        return pd.Index([*names, *range(len(names), size)], tupleize_cols=False)
 
     return pd.DataFrame(
         {
-            "task": pd.Index(list(ledger.cells)).repeat(n_states),
+            "task": pd.Index(list(ledger.cells), tupleize_cols=False).repeat(n_states),
             "state": named(coding.states, n_states)[np.tile(np.arange(n_states), n_tasks)],
             "action": named(coding.actions, coding.n_actions)[actions[:, :n_states].ravel()],
             "value": values[:, :n_states].ravel(),

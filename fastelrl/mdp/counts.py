@@ -1,8 +1,10 @@
 """Counting rows of experience."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,13 +12,17 @@ from numpy.typing import NDArray
 from fastelrl import checks
 from fastelrl._kernels.cells import CELL, tabulate, tally
 from fastelrl.checks import Floats
-from fastelrl.mdp.transitions import Label, Transitions
+from fastelrl.mdp.labels import Label
+from fastelrl.mdp.transitions import Transitions
 
 if TYPE_CHECKING:
     from scipy.sparse import csr_array
 
 # Records of (pair, outcome, count, mean, scatter), sorted; see _kernels/cells.pxd.
 Cells: TypeAlias = NDArray[np.void]
+
+# A number of states, or the number of levels in each of their columns.
+StateSize: TypeAlias = int | Sequence[int]
 
 ENDING = -1
 
@@ -62,7 +68,7 @@ class Counts:
         return tabulate(np.ascontiguousarray(self.cells, CELL), self.n_states * self.n_actions)
 
 
-def count(transitions: Transitions, n_states: int, n_actions: int) -> Counts:
+def count(transitions: Transitions, n_states: StateSize, n_actions: int) -> Counts:
     """Counts rows in one pass, in memory proportional to the rows.
 
     A terminated row counts as an ending, whatever its `next_state`.
@@ -110,8 +116,16 @@ def recode(
     return checks.frozen(recoded[np.argsort((pair << 32) + outcome)])
 
 
-def check_size(n_states: int, n_actions: int) -> tuple[int, int]:
-    n_states = checks.whole_number("n_states", n_states, maximum=2**62)
+def check_shape(n_states: StateSize) -> tuple[int, ...]:
+    is_shape = isinstance(n_states, tuple | list) or np.ndim(n_states) == 1
+    sizes: Any = n_states if is_shape else [n_states]
+    if not len(sizes):
+        raise ValueError("n_states must be a number, or a shape with at least one column")
+    return tuple(checks.whole_number("n_states", size, maximum=2**62) for size in sizes)
+
+
+def check_size(n_states: StateSize, n_actions: int) -> tuple[int, int]:
+    n_states = math.prod(check_shape(n_states))
     n_actions = checks.whole_number("n_actions", n_actions, maximum=2**62)
     n_pairs = n_states * n_actions
     # A model and its plan take about eight numbers for each pair.

@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastelrl import checks
 from fastelrl.checks import Flags, Floats, Indices
-
-Label: TypeAlias = str | int
+from fastelrl.mdp.labels import Label
 
 _COLUMNS = ("state", "action", "reward", "next_state", "terminated")
 
@@ -23,7 +22,8 @@ class Transitions:
         state, action, next_state: Codes from 0 upwards.
         reward: One number a row, or None for a log without rewards.
         terminated: Whether the step ended its episode; running out of time is not an ending.
-        states, actions: The label of each code. Learners then match rows by label.
+        states, actions: The label of each code. Learners then match rows by label. A label of
+            several columns is a tuple.
 
     `len(transitions)` is the number of rows, and `transitions[rows]` selects some by a slice,
     a mask or an array of row numbers.
@@ -66,11 +66,7 @@ class Transitions:
                     f"{name} has shape {column.shape} but state has {len(state)} rows; the columns "
                     f"must be equal in length, and differ from row {min(column.size, len(state))}"
                 )
-        self._fill(
-            columns,
-            None if states is None else tuple(states),
-            None if actions is None else tuple(actions),
-        )
+        self._fill(columns, _as_tuple(states), _as_tuple(actions))
 
     @classmethod
     def from_parts(
@@ -108,3 +104,8 @@ class Transitions:
 
     def __repr__(self) -> str:
         return f"Transitions({len(self)} rows, {int(self.terminated.sum())} terminated)"
+
+
+def _as_tuple(labels: Sequence[Label] | None) -> tuple[Label, ...] | None:
+    """A log's own tuple is kept, as it knows its columns."""
+    return labels if labels is None or isinstance(labels, tuple) else tuple(labels)

@@ -1,8 +1,18 @@
-"""Small random logs."""
+"""The five learners, and small logs for them."""
+
+from functools import partial
 
 import numpy as np
 
 import fastelrl as fe
+
+LEARNERS = {
+    "independent": fe.IndependentMLE,
+    "pooled": fe.PooledMLE,
+    "empirical": fe.EmpiricalBayes,
+    "bayesian": fe.BayesianMBELRL,
+    "mbelrl": partial(fe.MBELRL, transition_rank=3, reward_rank=3),
+}
 
 
 def random_log(rng, n_rows, n_states, n_actions, *, reach=None, ending=0.0, visit=None):

@@ -9,15 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastelrl as fe
-from tests.lifelong.logs import assert_same_model, labelled, random_log
-
-LEARNERS = {
-    "independent": fe.IndependentMLE,
-    "pooled": fe.PooledMLE,
-    "empirical": fe.EmpiricalBayes,
-    "bayesian": fe.BayesianMBELRL,
-    "mbelrl": partial(fe.MBELRL, transition_rank=3, reward_rank=3),
-}
+from tests.lifelong.logs import LEARNERS, assert_same_model, labelled, random_log
 
 
 @pytest.fixture(params=LEARNERS, scope="module")
