@@ -13,6 +13,9 @@ from fastelrl.domains.operations import machines, queues, shops
 from fastelrl.domains.plants import lines, pumps
 from fastelrl.domains.published import chain, random_mdp
 from fastelrl.domains.river import river_swim
+from fastelrl.domains.set_aside.customers import debts, donors, trials
+from fastelrl.domains.set_aside.farms import fields, greenhouses
+from fastelrl.domains.set_aside.waters import fisheries, reservoirs
 from fastelrl.domains.synthetic import clustered, unrelated, windy
 from fastelrl.domains.trade import bakery, cabs, hotels
 
@@ -25,6 +28,11 @@ __all__ = [
     "cabs",
     "chain",
     "clustered",
+    "debts",
+    "donors",
+    "fields",
+    "fisheries",
+    "greenhouses",
     "grid_world",
     "herds",
     "hotels",
@@ -36,8 +44,10 @@ __all__ = [
     "pumps",
     "queues",
     "random_mdp",
+    "reservoirs",
     "river_swim",
     "shops",
+    "trials",
     "unrelated",
     "wards",
     "wet_chicken",

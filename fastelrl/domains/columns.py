@@ -70,14 +70,14 @@ def build_task(
     next_levels: Sequence[ArrayLike],
     reward: ArrayLike,
     *,
-    start: tuple[int, ...] | None = None,
+    start: tuple[int | slice, ...] | None = None,
     terminal: np.ndarray | None = None,
     reward_noise: float = 0.0,
 ) -> MDP:
     """The task with these outcomes on the grid. Levels are clipped to their columns.
 
-    Events that lead to the same next state pay their mean reward. `start` is a level for each
-    column, all 0 by default, and `terminal` is a mask on the grid.
+    Events that lead to the same next state pay their mean reward. `start` is a level or a slice
+    of levels for each column, all 0 by default, and `terminal` is a mask on the grid.
     """
     from scipy.sparse import csr_array
 
@@ -99,7 +99,7 @@ def build_task(
         csr_array((chances, places), (n_pairs, n_states)),
         csr_array((rewards, places), (n_pairs, n_states)),
         GAMMA,
-        initial=initial.ravel(),
+        initial=initial.ravel() / initial.sum(),
         terminal=terminal,
         reward_noise=reward_noise,
     )
