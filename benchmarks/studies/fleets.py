@@ -7,8 +7,7 @@ from functools import partial
 import numpy as np
 
 import fastelrl as fe
-
-HARM = 0.02  # a task is harmed if its plan's regret is this far above the practice's
+from fastelrl.experiments.trial import HARM as HARM
 
 
 @dataclass(frozen=True)
@@ -28,6 +27,15 @@ DEVELOPMENT = {
     "wards": Fleet(fe.domains.wards),
     "herds": Fleet(fe.domains.herds),
 }
+SET_ASIDE = {  # only to report: nothing may be tuned on these
+    "donors": Fleet(fe.domains.donors, spread=1.3),
+    "trials": Fleet(fe.domains.trials),
+    "debts": Fleet(fe.domains.debts, local=True),
+    "fields": Fleet(fe.domains.fields, local=True),
+    "greenhouses": Fleet(fe.domains.greenhouses),
+    "reservoirs": Fleet(fe.domains.reservoirs),
+    "fisheries": Fleet(fe.domains.fisheries, spread=1.0),
+}
 ONE_COLUMN = {
     "windy": Fleet(fe.domains.windy),
     "clustered": Fleet(fe.domains.clustered),
@@ -39,7 +47,7 @@ ONE_COLUMN = {
     "random_mdp": Fleet(fe.domains.random_mdp),
     "unrelated": Fleet(fe.domains.unrelated),
 }
-FLEETS = DEVELOPMENT | ONE_COLUMN
+FLEETS = DEVELOPMENT | SET_ASIDE | ONE_COLUMN
 
 
 def draw(name, n_tasks, n_rows, lapse, rng):

@@ -6,7 +6,8 @@ import numpy as np
 
 from fastelrl import domains
 from fastelrl.checks import Seed
-from fastelrl.experiments.curves import Curves, Family, MakeLearner, compare
+from fastelrl.experiments.curves import Curves, compare
+from fastelrl.experiments.trial import Family, MakeLearner
 from fastelrl.lifelong import MBELRL, IndependentMLE, PooledMLE
 
 ROWS = (25, 50, 100, 200, 500, 1000)

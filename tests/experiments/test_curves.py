@@ -99,3 +99,83 @@ def test_mbelrl_leads_independent_learning_on_chain():
 def test_refusals(arguments, message):
     with pytest.raises((TypeError, ValueError), match=message):
         compare(*arguments)
+
+
+class Contrary(Believer):
+    """Its policy is the action that the task's log took least, whatever its model says."""
+
+    def fit(self, tasks):
+        self.logs = tasks
+
+    def policy(self, task):
+        return [np.bincount(self.logs[task].action, minlength=2).argmin()]
+
+
+def test_policy_is_scored_and_harm_is_against_the_logged_practice():
+    learners = {"right": partial(Believer, [1, 0]), "contrary": partial(Contrary, [1, 0])}
+    curves = compare(learners, two_armed, 200, n_tasks=3, repeats=2, lapse=0.2, rng=0)
+    np.testing.assert_allclose(curves.mean[:, 0], [1, -1], atol=1e-5)
+    np.testing.assert_array_equal(curves.harmed, [[[0, 0]], [[1, 1]]])
+    np.testing.assert_allclose(curves.rule, [1, 1])
+    assert curves.table()["harmed"].tolist() == [0, 1]
+    assert str(curves).splitlines()[-1].split() == ["Harmed", "by", "contrary", "100.0%"]
+
+
+@pytest.mark.parametrize(("share", "harmed"), [(0.895, 0), (0.885, 1)])
+def test_harm_starts_two_hundredths_under_the_practice(share, harmed):
+    class Mixer(Believer):
+        def policy(self, task):
+            return [[share, 1 - share]]
+
+    # Taking the first action with chance p scores 2p - 1, and the practice has p = 0.9.
+    curves = compare([partial(Mixer, [1, 0])], two_armed, 5, n_tasks=1, repeats=1, lapse=0.2)
+    assert (curves.mean.item(), curves.harmed.item()) == (pytest.approx(2 * share - 1), harmed)
+
+
+def test_local_practices_suit_their_tasks_better():
+    def rule(local):
+        options = {"n_tasks": 12, "repeats": 2, "lapse": 0.1, "local": local, "rng": 0}
+        return compare([fe.PooledMLE], fe.domains.unrelated, 5, **options).rule.mean()
+
+    assert rule(True) > rule(False) + 0.1
+    with pytest.raises(ValueError, match="need lapse"):
+        compare([fe.PooledMLE], two_armed, local=True)
+
+
+def test_a_learners_ties_do_not_favour_the_first_action():
+    def late_payoff(n_tasks, *, rng):
+        """One row never shows the second state, in which only the first action pays."""
+        transitions = np.broadcast_to([0.0, 1.0], (2, 2, 2))
+        return [fe.MDP(transitions, [[0, 0], [1, 0]], 0.5, initial=[1, 0])] * n_tasks
+
+    curves = compare([fe.IndependentMLE], late_payoff, 1, n_tasks=100, repeats=4, rng=0)
+    assert curves.mean.item() == pytest.approx(0, abs=0.15)
+
+
+@pytest.mark.parametrize(
+    ("family", "size"),
+    [(fe.domains.lines, (7, 7)), (partial(fe.domains.lines), (7, 7)), (fe.domains.shops, 10)],
+)
+def test_learners_are_given_the_familys_shape(family, size):
+    given = []
+
+    def make(n_states, n_actions, **settings):
+        given.append(n_states)
+        return fe.PooledMLE(int(np.prod(n_states)), n_actions, **settings)
+
+    compare([make], family, 5, n_tasks=2, repeats=1)
+    assert given == [size]
+
+
+def test_a_shape_of_the_wrong_size_is_refused():
+    family = partial(two_armed)
+    family.state_shape = (2, 3)
+    with pytest.raises(ValueError, match=r"state_shape is \(2, 3\), but a task has 1"):
+        compare([fe.PooledMLE], family)
+
+
+@pytest.mark.parametrize("odd", [{"gamma": 0.9}, {"available": [[True, False]]}])
+def test_tasks_that_one_learner_cannot_hold_are_refused(odd):
+    other = fe.MDP(np.ones((1, 2, 1)), [[1.0, 0.0]], **{"gamma": 0.5} | odd)
+    with pytest.raises(ValueError, match=f"tasks 0 and 1 differ in {next(iter(odd))}"):
+        compare([fe.PooledMLE], lambda n, rng: [*two_armed(1, rng=rng), other])
