@@ -1,38 +1,33 @@
-"""Bayesian MB-ELRL: `partial_fit` then `policy` for each new task, refits included."""
+"""Bayesian MB-ELRL: fitting 40 tasks of 200 rows, logged with 5% lapses, and planning them all."""
 
-from functools import partial
-
-import numpy as np
+from dataclasses import replace
 
 import fastelrl as fe
-from benchmarks.peers.harness import Comparison, Entrant
-from benchmarks.suites.bayesian import family_logs, stream
-from benchmarks.suites.problems import gymnasium_logs
-from tests.lifelong.bayesian import reference
+from benchmarks.peers.bayesian_rivals import boosted_trees
+from benchmarks.peers.harness import Entrant, race
+from benchmarks.studies import fleets
 
-PEER = "The same method in dense NumPy"
+PEER = "Boosted trees (scikit-learn)"
+MOST_REGRET = 0.25  # the uniform policy has 1
 
 
-def per_task(logs, size, n_tasks, rounds):
-    """The best seconds a task, ours and NumPy's, once their last plans are seen to agree."""
-    entrants = [
-        Entrant(partial(stream, logs=logs, n_tasks=n_tasks), lambda make=make: (make(*size),))
-        for make in (fe.BayesianMBELRL, reference.Learner)
-    ]
-    for _ in range(rounds):
-        np.testing.assert_array_equal(*(entrant.time_once() for entrant in entrants))
-    return [min(entrant.times) / n_tasks for entrant in entrants]
+def fit_and_plan(family):
+    tasks, shape, _, logs = fleets.draw(family, 40, 200, 0.05, 0)
+    first, regrets = tasks[0], []
+
+    def ours():
+        learner = fe.BayesianMBELRL(shape, first.n_actions, initial=first.initial)
+        return learner.fit(dict(enumerate(logs))).policies().values()
+
+    def check(plans):
+        regrets.append(fleets.regrets(tasks, plans).mean())
+        assert regrets[-1] < MOST_REGRET, f"{family}: a regret of {regrets[-1]:.3f}"
+
+    trees = Entrant(lambda: boosted_trees(shape, first.n_actions, logs, first.gamma))
+    job = f"{family.capitalize()} (S={first.n_states})"
+    row = race(job, Entrant(ours), {PEER: trees}, check, target=3)
+    return replace(row, note=f"Regret {regrets[0]:.3f}, against their {regrets[1]:.3f}")
 
 
 def comparisons():
-    logs = family_logs("clustered", 10_000, 50)[1]
-    few, many = per_task(logs, (12, 3), 500, 2), per_task(logs, (12, 3), 10_000, 2)
-    yield Comparison("Clustered (S=12), a task of 500", PEER, *few, 10)
-    growth = f"{many[0] / few[0]:.2f}x our cost at 500 tasks; the goal is at most 1.5x"
-    yield Comparison("Clustered (S=12), a task of 10,000", PEER, *many, 10, growth)
-    logs = family_logs("windy", 500, 50)[1]
-    yield Comparison("Windy (S=25), a task of 500", PEER, *per_task(logs, (25, 4), 500, 2), 10)
-    logs = family_logs("shops", 500, 50)[1]
-    yield Comparison("Shops (S=10), a task of 500", PEER, *per_task(logs, (10, 4), 500, 2), 10)
-    logs, *size = gymnasium_logs("FrozenLake8x8-v1", 500, 200)
-    yield Comparison("FrozenLake (S=64), a task of 500", PEER, *per_task(logs, size, 500, 1), 10)
+    yield from map(fit_and_plan, ("bakery", "pumps"))

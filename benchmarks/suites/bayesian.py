@@ -6,6 +6,9 @@ import fastelrl as fe
 
 from .problems import gymnasium_logs, random_columns
 
+# The families that are set aside are not tracked, so that nothing comes to be tuned on them.
+WITH_COLUMNS = ["bakery", "pumps", "hotels", "cabs", "lines", "wards", "herds"]
+
 
 def family_logs(family, n_tasks, n_rows, seed=0):
     """The tasks of a family in `fe.domains`, and a log of each."""
@@ -22,11 +25,11 @@ def stream(learner, logs, n_tasks):
     return policy
 
 
-def large_learner(n_states=100_000, n_tasks=20, n_rows=100_000):
+def large_learner(n_states=100_000, n_tasks=20, n_rows=100_000, **settings):
     """Rewards mix eight patterns, so that the basis has its full rank."""
     rng = np.random.default_rng(0)
     patterns = rng.normal(size=(8, n_states, 4))
-    learner = fe.BayesianMBELRL(n_states, 4)
+    learner = fe.BayesianMBELRL(n_states, 4, **settings)
     for task in range(n_tasks):
         state, action, noise, next_state = random_columns(n_rows, n_states, seed=task)
         reward = rng.normal(size=8) @ patterns[:, state, action] + 0.1 * noise
@@ -82,6 +85,26 @@ class Read:
         self.learner.assess(0, rng=self.rng)
 
 
+class Fleet:
+    """40 tasks of 200 rows and 90 states, logged with 5% lapses."""
+
+    timeout = 300
+
+    def setup(self):
+        tasks = fe.domains.hotels(40, rng=0)
+        practice = fe.experiments.usual_practice(tasks, 0.05)
+        self.logs = {n: t.sample(200, practice, horizon=50, rng=n) for n, t in enumerate(tasks)}
+        self.size = fe.domains.hotels.state_shape, tasks[0].n_actions
+        self.learner = fe.BayesianMBELRL(*self.size).fit(self.logs)
+        self.learner.model(0)
+
+    def time_fit_and_policies(self):
+        fe.BayesianMBELRL(*self.size).fit(self.logs).policies()
+
+    def time_report(self):
+        self.learner.report()
+
+
 class Stream:
     params = [500, 10_000]
     param_names = ["tasks"]
@@ -101,10 +124,36 @@ class Large:
 
 
 class Regret:
-    params = ["windy", "clustered", "queues", "shops", "unrelated"]
+    params = ["windy", "clustered", "queues", "shops", "unrelated", *WITH_COLUMNS]
     param_names = ["family"]
+    timeout = 300
 
     def track_regret(self, family):
         family = getattr(fe.domains, family)
         curves = fe.experiments.compare([fe.BayesianMBELRL], family, 50, repeats=5, rng=0)
         return 1 - curves.mean.item()
+
+
+class Practice:
+    """40 tasks of 200 rows, logged with 5% lapses."""
+
+    params = WITH_COLUMNS
+    param_names = ["family"]
+    timeout = 300
+
+    def setup(self, family):
+        self.curves = fe.experiments.compare(
+            [fe.BayesianMBELRL],
+            getattr(fe.domains, family),
+            200,
+            n_tasks=40,
+            repeats=3,
+            lapse=0.05,
+            rng=0,
+        )
+
+    def track_regret(self, family):
+        return 1 - self.curves.mean.item()
+
+    def track_harmed(self, family):
+        return self.curves.harmed.mean()

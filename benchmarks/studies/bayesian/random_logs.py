@@ -1,0 +1,67 @@
+"""Plans from logs of random actions."""
+
+import numpy as np
+
+from benchmarks.studies.bayesian.cells import BASELINES, FALSE_SHAPES, RANDOM, Cell
+from benchmarks.studies.bayesian.tables import geometric_mean, heading, number, ratio, show
+
+FEW_ROWS = 100
+
+
+def columns(study):
+    """Goal: with 100 rows a task, at most half the regret of the first release."""
+    cells = [Cell(name, RANDOM, FEW_ROWS) for name in study.with_columns]
+    study.run(cells)
+    heading("Regret", "Ours", "Before", "Ratio")
+    ratios = []
+    for cell in cells:
+        ours, before = study.mean(cell, "ours"), study.before(cell, "ours")
+        ratios.append(ratio(ours, before))
+        show(cell.family, number(ours), number(before), number(ratios[-1], ".2f"))
+    show("**Geometric mean**", "", "", number(geometric_mean(ratios), ".2f", most=0.5))
+
+
+def meaningless(study):
+    """Goal: columns that mean nothing cost under 0.02 of regret, with 100 rows a task. States are
+    shuffled and given as one column or under a shape; or a column of pure noise is added.
+    """
+    names = study.with_columns + [name for name in study.one_column if name in FALSE_SHAPES]
+    disguises = "shuffled flat", "shuffled", "", "noise"
+    lines = {name: [Cell(name, RANDOM, FEW_ROWS, how) for how in disguises] for name in names}
+    study.run([cell for cells in lines.values() for cell in cells])
+    heading("Regret", "Shuffled", "Under a shape", "Cost", "As it is", "With noise", "Cost")
+    for name, cells in lines.items():
+        texts = []
+        for plain, burdened in np.reshape([study.mean(cell, "ours") for cell in cells], (2, 2)):
+            texts += number(plain), number(burdened), number(burdened - plain, "+.3f", most=0.02)
+        show(name, *texts)
+
+
+def baselines(study):
+    """Goals, for families of one column: no worse than the first release on average, no cell 0.03
+    worse, and never 0.02 above the best baseline.
+    """
+    cells = [Cell(name, RANDOM, n) for name in study.one_column for n in (50, 200, 1000, 5000)]
+    study.run(cells)
+    heading("Regret", "Rows", *BASELINES, "Before", "Ours", "Less the best baseline", "Less before")
+    lines = [
+        [
+            *(study.mean(c, name) for name in BASELINES),
+            study.before(c, "ours"),
+            study.mean(c, "ours"),
+        ]
+        for c in cells
+    ]
+
+    def line(title, n_rows, regrets, allowance):
+        *others, before, ours = regrets
+        gaps = (
+            number(ours - min(others), "+.3f", most=0.02),
+            number(ours - before, "+.4f", most=allowance),
+        )
+        show(title, n_rows, *map(number, regrets), *gaps)
+
+    for cell, regrets in zip(cells, lines, strict=True):
+        line(cell.family * (cell.n_rows == 50), f"{cell.n_rows:,}", regrets, 0.03)
+    if lines:
+        line("**Mean**", "", np.mean(lines, axis=0), 0)
