@@ -235,7 +235,7 @@ class ModelBasedEQLearner(Agent):
         if self._learner is None:
             return memory.outcomes(memory.counts, memory.reward_sums / memory.counts.clip(1))
         self._check_learner()
-        model = self._learner.model(exploration.name_or_none(self._learner, self._name))
+        model = exploration.fitted_model(self._learner, self._name)
         self._memory, weights, rewards = memory.with_model(model, self._task)
         return self._memory.outcomes(weights, rewards)
 

@@ -9,7 +9,7 @@ from fastelrl import checks
 from fastelrl.checks import Flags
 from fastelrl.lifelong.baselines import IndependentMLE
 from fastelrl.lifelong.learner import Learner
-from fastelrl.mdp.model import require_an_action
+from fastelrl.mdp.model import MDP, require_an_action
 from fastelrl.tasks import Task
 
 # Without a discount, a longer way to the unknown would look as good as a shorter one.
@@ -43,6 +43,13 @@ def require_fit(learner: Any, shape: tuple[int, int], other: str) -> None:
 def name_or_none(learner: Learner, task: Task | None) -> Task | None:
     """None, which stands for a new task, if the learner has not met this one."""
     return task if task in learner._ledger.cells else None
+
+
+def fitted_model(learner: Learner, task: Task | None, untried: str | None = None) -> MDP:
+    """The task's model with no state taken for a dead end: an agent can go there and find out."""
+    with learner._lock:
+        name = name_or_none(learner, task)
+        return learner._model_as_fitted(learner._estimate(name), name, None, untried)
 
 
 def allowed(learner: Learner, available: Flags) -> Flags:

@@ -50,6 +50,26 @@ class Coding:
     def state_shape(self) -> tuple[int, ...]:
         return tuple((self.levels.max(axis=1) + 1).tolist())
 
+    def names(self, what: str) -> tuple[Label, ...]:
+        """The label of each of the "states" or "actions", or else its levels or its code."""
+        labels, size = getattr(self, what), getattr(self, f"n_{what}")
+        if what == "states" and self._shape_has_codes():
+            return tuple(product(*map(range, self.state_shape)))
+        names = () if labels is None else labels.names
+        return (*names, *range(len(names), size))
+
+    def headings(self, what: str) -> list[str]:
+        """The log's names for the columns of the "states" or "actions", or else ours."""
+        labels, noun = getattr(self, what), what[:-1]
+        if labels and labels.columns and not (what == "states" and self._shape_has_codes()):
+            return [column.name for column in labels.columns]
+        n_columns = len(self.levels) if what == "states" else labels.n_columns if labels else 1
+        return [noun] if n_columns == 1 else [f"{noun}_{n}" for n in range(n_columns)]
+
+    def _shape_has_codes(self) -> bool:
+        """Whether the columns are the shape's, as no labels give them."""
+        return self.shape is not None and not (self.states and self.states.n_columns > 1)
+
     def admit(self, experience: Experience, has_data: bool) -> tuple[Self, Cells]:
         """This coding, or a larger one if labels are new, and the experience's cells in it."""
         if not isinstance(experience, Experience):

@@ -8,6 +8,7 @@ import numpy as np
 from fastelrl._kernels.stepping.layouts import Guide
 from fastelrl.checks import Flags, Floats, Seed
 from fastelrl.lifelong import exploration
+from fastelrl.lifelong.dead_ends import without_rows
 from fastelrl.lifelong.learner import Learner
 from fastelrl.lifelong.ledger import NO_CELLS
 from fastelrl.mdp.counts import ENDING, sum_by
@@ -92,7 +93,11 @@ def _explore(
     """The next plan, and the most steps to follow it for."""
     name = exploration.name_or_none(learner, task)
     sample_model = getattr(learner, "sample_model", None)
-    model = sample_model(name, rng) if sample_model else learner.model(name, untried="allow")
+    model = (
+        sample_model(name, rng)
+        if sample_model
+        else exploration.fitted_model(learner, name, "allow")
+    )
     cells = learner._ledger.cells.get(task, NO_CELLS)
     own, shared = exploration.evidence(learner, task)
     n_steps, n_tried = int(own.sum()), max(int(np.count_nonzero(shared)), 1)
@@ -146,11 +151,6 @@ def _with_lures(model: MDP, available: Flags, lures: Flags) -> MDP:
     if lures.any():
         low, high = rewards.min(), rewards.max()
         prize = (max(high, 0) + _OPTIMISM * (high - low or abs(high) or 1)) / (1 - gamma)
-        kept = ~lures.ravel()
-        entries = (
-            kept[:, None] if dynamics.indptr is None else kept.repeat(np.diff(dynamics.indptr))
-        )
-        spread = None if dynamics.spread is None else dynamics.spread * kept
-        dynamics = replace(dynamics, data=dynamics.data * entries, spread=spread)
+        dynamics = without_rows(dynamics, lures.ravel())
         rewards, ending = np.where(lures, prize, rewards), np.where(lures, 1.0, ending)
     return MDP.from_parts(dynamics, rewards, gamma, ending=ending, available=available)

@@ -1,10 +1,14 @@
 """The interface that all lifelong learners share. They differ only in how counts become a model."""
 
+import re
+import sys
 import threading
+import warnings
 from abc import abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -12,21 +16,23 @@ from numpy.typing import ArrayLike, NDArray
 from fastelrl import checks
 from fastelrl._kernels.cells import has_ending
 from fastelrl.atomic import Step, commit
-from fastelrl.checks import Flags
-from fastelrl.lifelong import estimate
+from fastelrl.checks import Flags, Floats
+from fastelrl.lifelong import dead_ends, estimate
 from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.intake import Coding, Experience, all_labels, has_rewards
 from fastelrl.lifelong.ledger import Ledger
-from fastelrl.lifelong.table import policy_table
+from fastelrl.lifelong.table import Plan, PolicyTable
 from fastelrl.mdp.counts import Cells, Counts, StateSize, check_shape
 from fastelrl.mdp.labels import Label
 from fastelrl.mdp.model import MDP, require_an_action
-from fastelrl.planning import Solution, solve
+from fastelrl.planning import solve
 from fastelrl.storage import Saveable, State
 from fastelrl.tasks import Task, check_task, known_task
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Rewards: TypeAlias = "ArrayLike | pd.DataFrame | None"
 
 UNTRIED = ("avoid", "allow")
 
@@ -44,7 +50,8 @@ class Learner(Saveable):
         gamma, initial: As for `MDP`. States that come later have no chance of being the start.
         available: (S, A) bool, honoured by models, policies and exploration.
         untried: With "avoid", a model offers no action that the learner has no data on, in a state
-            where it has data on another. With "allow", it offers them all, as the paper does.
+            where it has data on another, and a state where logs only stop is worth as little as
+            the worst known one. With "allow", it offers them all, as the paper does.
     """
 
     def __init__(
@@ -71,6 +78,7 @@ class Learner(Saveable):
         shape = check_shape(n_states)
         self._coding = Coding(*size, shape=shape if len(shape) > 1 else None)
         self._has_rewards: bool | None = None
+        self._announced: set[int] = set()
         self._lock = threading.RLock()
 
     # What a subclass provides
@@ -106,6 +114,16 @@ class Learner(Saveable):
     def _tried(self, task: Task | None) -> NDArray:
         """For each pair, more than 0 if the task's model rests on any data there."""
         return self._ledger.slots.visits
+
+    def _plan(self, task: Task | None, rewards: Floats | None) -> Plan:
+        """What `policy` advises for a known task. `rewards` come from `_reward_table`."""
+        # This tolerance follows the rewards, so their unit does not change a policy.
+        return solve(self.model(task, rewards=rewards), tol=None)
+
+    def _usual_actions(self, task: Task) -> NDArray[np.intp]:
+        """(S,) the task's commonest action in each state. All tasks' rows break ties."""
+        own = self.visits(task)
+        return np.where(own == own.max(axis=1, keepdims=True), self.visits(None), -1).argmax(axis=1)
 
     # Settings and contents
 
@@ -224,6 +242,7 @@ class Learner(Saveable):
             except ValueError as error:
                 raise ValueError(f"task {task!r}: {error}") from None
         fresh._finish_fit()
+        fresh._announce_endings()
         with self._lock:
             vars(self).update(vars(fresh), _lock=self._lock)
         return self
@@ -258,36 +277,58 @@ class Learner(Saveable):
     # Models and plans
 
     def model(
-        self, task: Task | None, *, rewards: ArrayLike | None = None, untried: str | None = None
+        self, task: Task | None, *, rewards: Rewards = None, untried: str | None = None
     ) -> MDP:
         """The task's learned `MDP`; with None, that of a task not yet seen.
 
         Args:
-            rewards: (S, A), in place of the learned ones. Those are 0 if the rows had none.
+            rewards: In place of the learned ones, which are 0 if the rows had none. An (S, A)
+                array; a DataFrame with states as its index and actions as its columns; or one
+                with the columns state, action and reward. DataFrames are matched by label.
             untried: In place of the learner's own setting.
         """
         with self._lock:
             task = self._known(task)
             return self._build_model(self._estimate(task), task, rewards, untried)
 
-    def policy(self, task: Task | None, *, rewards: ArrayLike | None = None) -> NDArray[np.int64]:
-        """(S,) actions that are optimal in `model(task, rewards=rewards)`."""
-        return self._plan(task, rewards).policy
+    def policy(self, task: Task | None, *, rewards: Rewards = None) -> NDArray[np.int64]:
+        """(S,) advised actions: those that are optimal in `model(task, rewards=rewards)`.
 
-    def policies(self, *, rewards: ArrayLike | None = None) -> dict[Task, NDArray[np.int64]]:
-        """The policy of every task."""
-        with self._lock:
-            return {task: self._plan(task, rewards).policy for task in self._ledger.cells}
-
-    def policy_table(self, *, rewards: ArrayLike | None = None) -> "pd.DataFrame":
-        """Every task's policy, with labels: columns task, state, action, value and visits.
-
-        `value` is the state's value in the task's model, and `visits` the task's rows from it.
-        A label that is only ever the next state of terminated rows has the value 0.
+        The Bayesian learners are more cautious, unless their `confidence` is None.
         """
         with self._lock:
-            plans = (self._plan(task, rewards) for task in self._ledger.cells)
-            return policy_table(plans, self._ledger, self._coding)
+            return self._named_plan(self._known(task), self._planning_rewards(rewards)).policy
+
+    def policies(self, *, rewards: Rewards = None) -> dict[Task, NDArray[np.int64]]:
+        """The policy of every task."""
+        with self._lock:
+            table = self._planning_rewards(rewards)
+            return {task: self._named_plan(task, table).policy for task in self._ledger.cells}
+
+    def policy_table(self, *, rewards: Rewards = None) -> "pd.DataFrame":
+        """Every task's policy, with labels: a row for each task and state.
+
+        Returns:
+            task, state: With several state columns, those stand in place of `state`.
+            action, value: The advice, and the state's value under it in the task's model. A label
+                that is only ever the next state of terminated rows has the value 0.
+            visits: The task's rows from the state.
+            usual_action: What the task did there most, or else all tasks; missing if no rows.
+            action_rows: All tasks' rows for the advised action in the state.
+            only_action_tried: Whether all those rows took one action, so that there is no choice.
+        """
+        with self._lock:
+            return next(self._policy_tables(rewards, sys.maxsize))
+
+    def _policy_tables(self, rewards: Rewards, n_rows: int) -> Iterator["pd.DataFrame"]:
+        """`policy_table` in one or more parts of about `n_rows`. Nothing may learn meanwhile."""
+        own, table = self._planning_rewards(rewards), PolicyTable(self._ledger, self._coding)
+        tasks, step = self.tasks, max(n_rows // self.n_states, 1)
+        for first in range(0, len(tasks) or 1, step):
+            part = tasks[first : first + step]
+            yield table.rows(
+                part, ((self._named_plan(t, own), self._usual_actions(t)) for t in part)
+            )
 
     def score(
         self, task: Task | None, transitions: Experience, *, part: str = "transitions"
@@ -309,21 +350,83 @@ class Learner(Saveable):
     def _known(self, task: Task | None) -> Task | None:
         return None if task is None else known_task(task, self._ledger.cells)
 
-    def _plan(self, task: Task | None, rewards: ArrayLike | None) -> Solution:
+    def _reward_table(self, rewards: Rewards) -> Floats | None:
+        """A user's rewards as a new (S, A) array."""
+        if rewards is None:
+            return None
+        shape = self.n_states, self.n_actions
+        pandas = sys.modules.get("pandas")  # unless it is loaded, this is not one of its tables
+        if pandas is None or not isinstance(rewards, pandas.DataFrame | pandas.Series):
+            return checks.float_array("rewards", rewards, shape).copy()
+        from fastelrl.lifelong.rewards import match_rewards
+
+        tried = self.visits(None) > 0
+        needed = tried if self._untried == "avoid" else tried.any(axis=1, keepdims=True)
+        return match_rewards(rewards, self._coding, needed & self.available)
+
+    def _planning_rewards(self, rewards: Rewards) -> Floats | None:
+        """As `_reward_table`, but refuses None if no rewards were learned."""
         if rewards is None and not self.has_rewards:
             raise ValueError(
                 "planning needs rewards, and the rows had none: add a reward column, or pass "
-                f"rewards= with shape ({self.n_states}, {self.n_actions})"
+                f"rewards= (--rewards on the command line), by label or with shape "
+                f"({self.n_states}, {self.n_actions})"
             )
-        # This tolerance follows the rewards, so their unit does not change a policy.
-        return solve(self.model(task, rewards=rewards), tol=None)
+        return self._reward_table(rewards)
+
+    def _named_plan(self, task: Task | None, rewards: Floats | None) -> Plan:
+        with self._naming(task):
+            return self._plan(task, rewards)
+
+    @contextmanager
+    def _naming(self, task: Task | None) -> Iterator[None]:
+        """Puts the planner's refusal of unbounded values in the user's own labels."""
+        try:
+            yield
+        except ValueError as error:
+            found = re.search(r"the value of state (\d+) (is unbounded[^.]*)", str(error))
+            if found is None or str(error).startswith("task "):
+                raise
+            state = self._coding.names("states")[int(found[1])]
+            raise ValueError(
+                f"task {task!r}: at gamma = 1 the value of state {state!r} {found[2]}. Use a lower "
+                "gamma (--gamma on the command line), or mark the rows that end an episode"
+            ) from None
+
+    def _announce_endings(self) -> None:
+        """Warns, once, of each state that is taken for an ending."""
+        new = sorted({*np.flatnonzero(self._ledger.dead_ends.endings).tolist()} - self._announced)
+        if new:
+            self._announced = self._announced | {*new}
+            names = self._coding.names("states")
+            listing = ", ".join(repr(names[code]) for code in new[:10])
+            warnings.warn(
+                f"these states are entered again and again and never left, so they are taken to "
+                f"end the episode: {listing}{f' and {len(new) - 10:,} more' * (len(new) > 10)}. "
+                "To say so yourself, mark the rows that enter them as terminated",
+                stacklevel=3,
+            )
 
     def _build_model(
         self,
         fitted: Estimate,
         task: Task | None,
-        rewards: ArrayLike | None = None,
+        rewards: Rewards = None,
         untried: str | None = None,
+    ) -> MDP:
+        """The estimate as an `MDP`, with new rows for the states that are never left."""
+        model = self._model_as_fitted(fitted, task, rewards, untried)
+        if np.count_nonzero(self._ledger.slots.visits) == self._ledger.n_pairs:
+            return model
+        if untried is None:  # a sampling explorer names its own, and is about to leave such states
+            self._announce_endings()
+        model = dead_ends.with_endings(model, self._ledger.dead_ends)
+        if (untried or self._untried) == "avoid":
+            model = dead_ends.with_stops(model, self._ledger.dead_ends)
+        return model
+
+    def _model_as_fitted(
+        self, fitted: Estimate, task: Task | None, rewards: Rewards, untried: str | None
     ) -> MDP:
         shape = self._ledger.n_states, self._ledger.n_actions
         available = None if self._available is None else self.available
@@ -333,16 +436,13 @@ class Learner(Saveable):
                 available = self.available
                 tried = (tried.reshape(shape) > 0) & available
                 available &= tried | ~tried.any(axis=1, keepdims=True)
-        if rewards is None:
-            rewards = fitted.rewards.reshape(shape)
-        else:
-            rewards = checks.float_array("rewards", rewards, shape).copy()
+        own = self._reward_table(rewards)
         initial = self._initial
         if initial is not None and len(initial) < shape[0]:
             initial = np.pad(initial, (0, shape[0] - len(initial)))
         return MDP.from_parts(
             fitted.dynamics,
-            rewards,
+            fitted.rewards.reshape(shape) if own is None else own,
             self._gamma,
             initial=initial,
             ending=fitted.ending.reshape(shape),

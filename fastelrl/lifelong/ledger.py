@@ -1,7 +1,7 @@
 """The counts that every learner keeps. Rows themselves are never kept."""
 
 from collections.abc import Collection
-from functools import partial
+from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
@@ -11,6 +11,7 @@ from fastelrl._kernels.cells import CELL, merge
 from fastelrl._kernels.estimate import pooled_cells
 from fastelrl._kernels.slots import Slots
 from fastelrl.atomic import Step
+from fastelrl.lifelong.dead_ends import DeadEnds, find_dead_ends
 from fastelrl.mdp.counts import Cells, StateSize, check_cells, check_size
 from fastelrl.storage import State
 from fastelrl.tasks import Task, check_task
@@ -46,6 +47,7 @@ class Ledger:
             cells = checks.frozen(merge(old, batch))
         steps.append(partial(self.slots.add, batch, self.slots.reserve(batch)))
         steps.append(partial(self.cells.__setitem__, task, cells))
+        steps.append(partial(vars(self).pop, "dead_ends", None))
         return cells, steps
 
     def tidy(self) -> None:
@@ -60,6 +62,11 @@ class Ledger:
     def pooled(self) -> Cells:
         """The cells of all tasks' rows together."""
         return pooled_cells(self.slots)
+
+    @cached_property
+    def dead_ends(self) -> DeadEnds:
+        departures = self.slots.visits.reshape(self.n_states, self.n_actions).sum(axis=1)
+        return find_dead_ends(self.slots.cells(), departures)
 
     def grown(self, n_states: int, n_actions: int, episodic: bool) -> Self:
         """A new ledger with the same counts, and room for more."""

@@ -1,53 +1,92 @@
-"""Every task's plan as one labelled table."""
+"""Tasks' plans as one labelled table."""
 
-from collections.abc import Iterable
-from typing import TYPE_CHECKING
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
+from numpy.typing import NDArray
 
-from fastelrl.checks import Flags
+from fastelrl.checks import Floats
 from fastelrl.lifelong.intake import Coding
-from fastelrl.lifelong.labels import Labels
 from fastelrl.lifelong.ledger import Ledger
-from fastelrl.mdp.counts import ENDING, sum_by
-from fastelrl.planning import Solution
+from fastelrl.mdp.counts import sum_by
+from fastelrl.tasks import Task
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
-def policy_table(plans: Iterable[Solution], ledger: Ledger, coding: Coding) -> "pd.DataFrame":
-    """One row for each task and state, from the plan of each of the ledger's tasks."""
+class Plan(Protocol):
+    """(S,) actions, and their values in the task's model."""
+
+    @property
+    def policy(self) -> NDArray[np.intp]: ...
+
+    @property
+    def values(self) -> Floats: ...
+
+
+class PolicyTable:
+    """Builds the rows of any tasks, from what all tasks' rows have in common."""
+
+    def __init__(self, ledger: Ledger, coding: Coding) -> None:
+        self._ledger = ledger
+        self._n_named = len(coding.states) if coding.states else coding.n_states
+        states = coding.names("states")[: self._n_named]
+        headings = coding.headings("states")
+        if len(headings) == 1:
+            self._state_columns = {"state": label_index(states)}
+        else:
+            self._state_columns = dict(
+                zip(headings, map(label_index, zip(*states, strict=True)), strict=True)
+            )
+        self._actions = label_index(coding.names("actions"))
+        self._pooled = ledger.slots.visits.reshape(ledger.n_states, ledger.n_actions)
+        # Labels such as "won", which no row left or carried on to, are terminal states.
+        self._terminal = np.zeros(ledger.n_states, bool)
+        if coding.states is not None and ledger.episodic:
+            self._terminal = ~ledger.dead_ends.known & ~ledger.dead_ends.stops
+
+    def rows(self, tasks: Sequence[Task], plans: Iterable[tuple[Plan, NDArray]]) -> "pd.DataFrame":
+        """One row for each task and state, from each task's plan and usual actions."""
+        import pandas as pd
+
+        ledger, shown = self._ledger, slice(self._n_named)
+        actions, usual, visits = np.empty((3, len(tasks), self._n_named), np.int64)
+        values = np.empty(actions.shape)
+        for row, (task, (plan, habit)) in enumerate(zip(tasks, plans, strict=True)):
+            cells = ledger.cells[task]
+            actions[row], usual[row], values[row] = (
+                plan.policy[shown],
+                habit[shown],
+                plan.values[shown],
+            )
+            visits[row] = sum_by(cells["pair"] // ledger.n_actions, cells["count"], self._n_named)[
+                shown
+            ]
+        values[:, self._terminal[shown]] = 0
+        state = np.tile(np.arange(self._n_named), len(tasks))
+        n_tried = np.count_nonzero(self._pooled, axis=1)[state]
+        usual_action = self._actions[usual.ravel()]
+        if not n_tried.all():
+            usual_action = usual_action.astype(object).where(n_tried > 0, None)
+        columns: dict[str, Any] = {
+            "action": self._actions[actions.ravel()],
+            "value": values.ravel(),
+            "visits": visits.ravel(),
+            "usual_action": usual_action,
+            "action_rows": self._pooled[state, actions.ravel()],
+            "only_action_tried": n_tried == 1,
+        }
+        states = {
+            f"state_{name}" if name in {"task", *columns} else name: levels[state]
+            for name, levels in self._state_columns.items()
+        }
+        return pd.DataFrame({"task": label_index(tasks).repeat(self._n_named), **states, **columns})
+
+
+def label_index(labels: Iterable[Any]) -> "pd.Index":
+    """Labels as a table's column; tuples stay whole."""
     import pandas as pd
 
-    n_tasks, n_states = len(ledger.cells), coding.n_states
-    actions, visits = np.empty((2, n_tasks, n_states), np.int64)
-    values = np.empty((n_tasks, n_states))
-    for row, (plan, cells) in enumerate(zip(plans, ledger.cells.values(), strict=True)):
-        actions[row], values[row] = plan.policy, plan.values
-        visits[row] = sum_by(cells["pair"] // coding.n_actions, cells["count"], n_states)
-    if coding.states is not None:
-        n_states = len(coding.states)
-        values[:, _only_ended_in(ledger)] = 0
-
-    def named(labels: Labels | None, size: int) -> "pd.Index":
-        names = () if labels is None else labels.names
-        return pd.Index([*names, *range(len(names), size)], tupleize_cols=False)
-
-    return pd.DataFrame(
-        {
-            "task": pd.Index(list(ledger.cells), tupleize_cols=False).repeat(n_states),
-            "state": named(coding.states, n_states)[np.tile(np.arange(n_states), n_tasks)],
-            "action": named(coding.actions, coding.n_actions)[actions[:, :n_states].ravel()],
-            "value": values[:, :n_states].ravel(),
-            "visits": visits[:, :n_states].ravel(),
-        }
-    )
-
-
-def _only_ended_in(ledger: Ledger) -> Flags:
-    """Labels such as "won", which no row left or carried on to, are terminal states."""
-    cells, terminal = ledger.pooled(), np.full(ledger.n_states, ledger.episodic)
-    terminal[cells["pair"] // ledger.n_actions] = False
-    terminal[cells["outcome"][cells["outcome"] != ENDING]] = False
-    return terminal
+    return pd.Index(list(labels), tupleize_cols=False)

@@ -136,6 +136,7 @@ def test_score_is_the_model_s_likelihood_and_error(logs):
     assert learner.score("north", rows, part="rewards") == pytest.approx(-error)
 
 
+@pytest.mark.filterwarnings("ignore:these states are entered")
 def test_surprises_have_a_finite_score(make):
     learner = make(4, 1).fit({0: fe.Transitions([0] * 50, [0] * 50, [1] * 50, [1] * 50)})
     surprises = fe.Transitions([0, 0, 2], [0, 0, 0], [0, 0, 0], [3, 0, 1], [False, True, False])
@@ -165,8 +166,7 @@ def test_later_labels_are_matched_and_the_learner_grows(make):
     assert learner.model("ann").initial.tolist() == [1, 0, 0]
     assert min(learner.score("ann", first), learner.score("ann", later)) > -0.05
     table = learner.policy_table()
-    assert table.columns.tolist() == ["task", "state", "action", "value", "visits"]
-    assert table.drop(columns="value").to_numpy().tolist() == [
+    assert table[["task", "state", "action", "visits"]].to_numpy().tolist() == [
         ["ann", "home", "walk", 400],
         ["ann", "shop", "walk", 200],
         ["ann", "park", "run", 200],
@@ -195,7 +195,7 @@ def test_counts_stand_in_for_rows(make, logs):
 
 
 def test_an_empty_learner_has_an_empty_table(make):
-    assert make(3, 2).policy_table().shape == (0, 5)
+    assert make(3, 2).policy_table().shape == (0, 8)
 
 
 def test_a_size_beyond_memory_is_refused_with_the_estimate(make):

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastelrl as fe
+from fastelrl.lifelong.exploration import fitted_model
 from tests import oracles
 from tests.lifelong.logs import assert_same_model, random_log
 
@@ -17,7 +18,9 @@ def assert_follows_algorithm_1(stream, n_states, n_actions, *, episodic=False, *
         ours.partial_fit(task, rows, replace=any(replace))
         literal.partial_fit(task, rows, any(replace))
     for task in ours.tasks:
-        for found, expected in zip(ours.model(task).to_dense(), literal.model(task), strict=True):
+        for found, expected in zip(
+            fitted_model(ours, task).to_dense(), literal.model(task), strict=True
+        ):
             np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6)
     return ours, literal
 
