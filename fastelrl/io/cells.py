@@ -3,8 +3,9 @@
 import math
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import suppress
+from decimal import Decimal
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ import pandas as pd
 
 from fastelrl.checks import MAX_MAGNITUDE
 from fastelrl.io.rows import FEW, one_of_each
-from fastelrl.mdp.labels import Label
+from fastelrl.mdp.labels import Level
 
 EMPTY, UNREADABLE = -1, -2
 FLAGS = {
@@ -28,6 +29,10 @@ def _number_pattern(mark: str, grouping: str) -> re.Pattern[str]:
 
 
 NUMBER = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+# How `np.savetxt` writes every number, whole ones too.
+SAVETXT = re.compile(r"-?[0-9]\.[0-9]{18}e[+-][0-9]{2,3}")
+# How accountants write a negative number.
+NEGATIVE = re.compile(r"\(\s*([0-9.,][^()]*?)\s*\)|([0-9.,][^-]*?)\s*-")
 MINUS = str.maketrans("\u2212\u2013", "--")
 
 
@@ -39,6 +44,8 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
     """`values[codes]` is the column, with None for what is missing."""
     if column.dtype != object:
         codes, values = pd.factorize(column, size_hint=FEW)
+        if (array := np.asarray(values)).dtype in (np.float16, np.float32):
+            values = array.astype(str).astype(np.float64)  # so that 0.1 stays 0.1
         return codes, [*values.tolist(), None]
     # The parser gives equal cells one object, and addresses are quicker to hash than text.
     objects = column.to_numpy()
@@ -50,12 +57,17 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
     return codes.take(by_address), [*values.tolist(), None]
 
 
-def as_label(value: Any) -> Label:
+def as_label(value: Any) -> Level:
     """Whole numbers become ints, and all else text, trimmed and with its accents composed."""
     if isinstance(value, str):
-        return unicodedata.normalize("NFC", value.rstrip("\0").strip())
-    if isinstance(value, float | np.floating) and float(value).is_integer():
-        return int(value)
+        text = unicodedata.normalize("NFC", value.rstrip("\0").strip().replace("\xa0", " "))
+        return str(as_label(float(text))) if len(text) >= 24 and SAVETXT.fullmatch(text) else text
+    if isinstance(value, float | np.floating | Decimal):
+        if math.isnan(value):
+            return ""
+        if math.isfinite(value) and value == int(value):
+            return int(value)
+        return str(float(value) if isinstance(value, Decimal) else value)
     if isinstance(value, int | np.integer) and not isinstance(value, bool):
         return int(value)
     return "" if value is None else str(value)
@@ -66,8 +78,9 @@ def translate(column: pd.Series, convert: Callable[[Any], int]) -> np.ndarray:
     return np.fromiter(map(convert, values), np.int32, len(values)).take(codes)
 
 
-def as_flag(value: Any) -> int:
-    return FLAGS.get(str(as_label(value)).lower(), UNREADABLE)
+def as_flag(value: Any, missing: Collection[str] = ()) -> int:
+    text = str(as_label(value))
+    return EMPTY if text in missing else FLAGS.get(text.lower(), UNREADABLE)
 
 
 def _value(text: str, mark: str) -> float:
@@ -75,31 +88,43 @@ def _value(text: str, mark: str) -> float:
 
 
 class Numbers:
-    """Reads a column of numbers, all with one decimal mark: the first that is beyond doubt."""
+    """Reads a column of numbers, all with one decimal mark: the first that is beyond doubt.
 
-    def __init__(self, mark: str | None) -> None:
-        self.mark = mark
+    `presumed` is the mark for a number like 1.234 until one is known.
+    """
 
-    def read(self, column: pd.Series, presumed: str) -> np.ndarray:
-        """Finite floats. `presumed` is the mark for a number like 1.234 until one is known."""
+    def __init__(self, mark: str | None, presumed: str, missing: Collection[str]) -> None:
+        self.mark, self.presumed, self.missing = mark, presumed, missing
+        self._missing_numbers = [
+            _value(text, ".") for text in missing if NUMBER["."].fullmatch(text)
+        ]
+
+    def read(self, column: pd.Series) -> np.ndarray:
+        """Finite floats, and NaN where a cell is empty or missing."""
         if column.dtype.kind in "biuf":
             numbers = column.to_numpy(np.float64, na_value=np.nan)
         else:
             codes, values = distinct(column)
-            numbers = np.array(self._parse(values, presumed)).take(codes)
-        if not (finite := np.abs(numbers) <= MAX_MAGNITUDE).all():
-            position = int(finite.argmin())
+            parsed = np.array(self._parse(values))
+            for at in np.flatnonzero(~np.isfinite(parsed)):
+                text = str(as_label(values[at]))
+                parsed[at] = np.inf if text and text not in self.missing else np.nan
+            numbers = parsed.take(codes)
+        if self._missing_numbers:
+            numbers = np.where(np.isin(numbers, self._missing_numbers), np.nan, numbers)
+        if (unreadable := np.abs(numbers) > MAX_MAGNITUDE).any():
+            position = int(unreadable.argmax())
             raise CellError(position, self._fault(column.iloc[position : position + 1]))
-        if self.mark is None and (numbers != np.rint(numbers)).any():
-            self.mark = presumed
+        if self.mark is None and (np.abs(numbers - np.rint(numbers)) > 0).any():
+            self.mark = self.presumed
         return numbers
 
-    def _parse(self, values: list[Any], presumed: str) -> list[float]:
+    def _parse(self, values: list[Any]) -> list[float]:
         if self.mark is None:
-            texts = map(_number_text, values)
+            texts = (_number_text(value) for value in values if isinstance(value, str))
             readable = ([m for m in NUMBER if NUMBER[m].fullmatch(text)] for text in texts)
             self.mark = next((marks[0] for marks in readable if len(marks) == 1), None)
-        mark = self.mark or presumed
+        mark = self.mark or self.presumed
         other = "," if mark == "." else "."
         with suppress(TypeError, ValueError):  # the usual case, all at once
             joined = "|".join(values[:-1])
@@ -108,8 +133,8 @@ class Numbers:
         numbers = []
         for value in values:
             text = _number_text(value)
-            if isinstance(value, float):
-                numbers.append(value)
+            if isinstance(value, float | Decimal):
+                numbers.append(float(value))
             elif not NUMBER[mark].fullmatch(text) or (other in text and self.mark is None):
                 numbers.append(math.nan)
             else:
@@ -121,8 +146,6 @@ class Numbers:
         value = values[codes[0]]
         text = _number_text(value)
         marks = [mark for mark in NUMBER if NUMBER[mark].fullmatch(text)]
-        if not text:
-            return "a number is needed, but the cell is empty or NaN"
         if self.mark is None and len({_value(text, mark) for mark in marks}) == 2:
             return (
                 f"{value!r} could be {_value(text, '.'):g} or {_value(text, ','):g}; "
@@ -133,7 +156,7 @@ class Numbers:
         return (
             f"{value!r} is not a number of at most {MAX_MAGNITUDE:g} in size"
             if marks
-            else f"{value!r} is not a finite number"
+            else f"{value!r} is not a finite number, nor named by the `missing` option"
         )
 
 
@@ -141,4 +164,8 @@ def _number_text(value: Any) -> str:
     if value is None:
         return ""
     text = str(value).strip()
-    return text if text.isascii() else unicodedata.normalize("NFKC", text).translate(MINUS)
+    if not text.isascii():
+        text = unicodedata.normalize("NFKC", text).translate(MINUS)
+    if text.endswith((")", "-")) and (negative := NEGATIVE.fullmatch(text)):
+        return f"-{negative[1] or negative[2]}"
+    return text

@@ -1,141 +1,215 @@
-"""Chunks of cells to checked rows of codes."""
+"""A table to steps: decoded, put in order and linked."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+import os
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
-from fastelrl import checks
-from fastelrl.io import cells
-from fastelrl.io.cells import EMPTY, UNREADABLE, CellError
-from fastelrl.io.columns import Columns, check_columns
-from fastelrl.io.episodes import link_steps
-from fastelrl.io.labels import Labels, Numbering, warn_of_lookalikes
-from fastelrl.io.rows import Rows, select
-from fastelrl.io.sources import Chunk, open_source
+from fastelrl.io import cautions, sources
+from fastelrl.io.cells import EMPTY
+from fastelrl.io.columns import advice
+from fastelrl.io.decoding import EMPTY_CELL, Decoder
+from fastelrl.io.episodes import MISSING, STEP, Linker, OutOfOrder, in_time_order
+from fastelrl.io.labels import Numbering, warn_of_lookalikes, warn_of_missing
+from fastelrl.io.options import Options
+from fastelrl.io.rows import Rows, join, length, select
+from fastelrl.io.sources import Chunk, ExcelSource, FrameSource, ParquetSource, Source
+from fastelrl.io.spacing import Spacing
+from fastelrl.io.summary import Summary
+from fastelrl.io.text import TextSource
+from fastelrl.io.times import Reread
 
-SOLE_TASK = "task"
+Result = TypeVar("Result")
+# Before the end of a log, only this many levels show a column to be an id.
+LEVELS_FOR_EARLY_REFUSAL = 2**20
+
+
+def open_source(source: Any, options: Options) -> Source:
+    if isinstance(source, pd.DataFrame):
+        return FrameSource(source, options)
+    if not isinstance(source, str | os.PathLike):
+        raise TypeError(f"source must be a path or a DataFrame, not {type(source).__name__}")
+    path = Path(source).expanduser()
+    if path.suffix.lower() in (".xlsx", ".xlsm"):
+        return ExcelSource(path, options)
+    if options.sheet is not None:
+        raise ValueError(f"sheet is {options.sheet!r}, but {path} is not an .xlsx workbook")
+    if path.suffix.lower() in (".parquet", ".pq") or path.is_dir():
+        return ParquetSource(path, options)
+    if path.suffix.lower() in (".xls", ".xlsb", ".ods"):
+        raise ValueError(f"{path} is a kind of workbook that is not read: save it as .xlsx or CSV")
+    return TextSource(path, options)
 
 
 class Reader:
-    """Iterates over a log's rows, a chunk at a time; afterwards `numberings` names their codes."""
+    """Streams a log's steps to a consumer. Afterwards `numberings` names their codes.
 
-    def __init__(
-        self,
-        source: Any,
-        columns: Columns | None,
-        encoding: str,
-        decimal: str | None,
-        progress: Callable[[int], object] | None,
-    ) -> None:
-        if decimal is not None:
-            checks.one_of("decimal", decimal, (".", ","))
-        try:
-            "".encode(encoding)
-        except LookupError:
-            raise ValueError(f"encoding: {encoding!r} is not a known text encoding") from None
-        self._source = open_source(source, check_columns(columns), encoding, decimal)
-        self._progress = progress
-        self._rewards = cells.Numbers(decimal)
-        self._labels = {role: Labels() for role in ("task", "state", "action")}
-        self._labels["next_state"] = self._labels["state"]
-        self._used = {role: np.zeros(0, bool) for role in self._labels}
+    It assumes that the rows are in order of time, and that the first of them show how dates are
+    written and spaced. Where a later row says otherwise, it starts again.
+    """
 
-    def __iter__(self) -> Iterator[Rows]:
-        return link_steps(self._checked_rows())
+    def __init__(self, source: Any, options: Options) -> None:
+        self._source, self._options = open_source(source, options), options
+        self._n_reported = 0
+        chunks = self._source.chunks()
+        if (first := next(chunks, None)) is None:
+            raise self._no_rows()
+        self._layout = self._source.layout
+        self._unread: Iterable[Chunk] | None = chain([first], chunks)
+        self._kept: list[Chunk] | None = None
+        counts_bins = any(isinstance(bins, int) for bins in options.bins.values())
+        if not self._source.can_rewind and ("time" in self._layout.roles or counts_bins):
+            self._kept = list(self._unread)
+        self._decoder, self._spacing = Decoder(self._source), Spacing(options.max_gap)
+        self._decoder.set_bins(lambda: self._chunks(report=False))
+        self._sorts = False
+
+    def read(self, consume: Callable[[Iterator[Rows]], Result], *, ordered: bool) -> Result:
+        """`consume` may be called again. If `ordered`, steps come in order, or else have `row`."""
+        layout = self._layout
+        self._sorts = ordered and "time" in layout.roles and not layout.links_rows
+        while True:
+            try:
+                result = consume(self._steps())
+                self._settle()
+                break
+            except OutOfOrder:
+                self._sorts = True
+            except Reread:
+                continue
+        self._check_repeats(0)
+        if not self._n_steps:
+            causes = ", ".join(f"{n:,} {cause}" for cause, n in self.summary().left_out.items())
+            raise ValueError(
+                f"{self._source.name} gives no step, as all its rows are left out: {causes}"
+            )
+        falls = {int(name.split()[1]): row for name, row in self._linker.falls.items()}
+        cautions.warn_of_ignored(self._source, falls)
+        return result
 
     def numberings(self) -> tuple[Numbering, Numbering, Numbering]:
-        """Of the tasks in the order met, and of the states and actions in natural order."""
+        """Of the tasks, states and actions. Only tasks without times are in the order met."""
         return self._number("task"), self._number("state", "next_state"), self._number("action")
 
+    def summary(self) -> Summary:
+        layout = self._layout
+        used = layout.positions(*layout.roles)
+        left_out = self._linker.left_out + Counter({MISSING: self._decoder.n_unplaced})
+        return Summary(
+            {role: layout.headings(role) for role in layout.roles},
+            [name for at, name in enumerate(layout.header) if at not in used and str(name).strip()],
+            self._linker.n_series if layout.links_rows else None,
+            self._n_endings,
+            {cause: int(n_rows) for cause, n_rows in left_out.items()},
+        )
+
     def _number(self, role: str, *others: str) -> Numbering:
-        columns = [np.flatnonzero(self._used[name]).tolist() for name in (role, *others)]
-        numbering = self._labels[role].numbering(columns, in_order_met=role == "task")
+        used = [np.flatnonzero(self._used[name]) for name in (role, *others)]
+        in_order_met = role == "task" and "time" not in self._layout.roles
+        numbering = self._decoder.labels[role].numbering(used, in_order_met=in_order_met)
         warn_of_lookalikes(numbering.labels, role)
+        if self._options.missing is None:
+            warn_of_missing(numbering.labels, role)
         return numbering
 
-    def _checked_rows(self) -> Iterator[Rows]:
-        start = n_rows = 0
-        for chunk in self._source.chunks():
-            size = len(chunk["state"])
-            rows = self._decode(chunk, np.arange(start, start + size))
-            start += size
-            if self._progress:
-                self._progress(size)
-            if len(rows["state"]):
-                n_rows += len(rows["state"])
-                yield rows
-        if not n_rows:
-            raise ValueError(f"{self._source.name} has a header, but no rows")
+    def _chunks(self, *, report: bool = True) -> Iterator[Chunk]:
+        chunks, self._unread = self._kept or self._unread or self._source.chunks(), None
+        n_rows = 0
+        for chunk in chunks:
+            yield chunk
+            n_rows += len(next(iter(chunk.values())))
+            if report and self._options.progress and n_rows > self._n_reported:
+                self._options.progress(n_rows - self._n_reported)
+                self._n_reported = n_rows
 
-    def _decode(self, chunk: Chunk, numbers: np.ndarray) -> Rows:
-        rows = {"row": numbers}
-        for role, column in chunk.items():
-            if role in self._labels:
-                rows[role] = self._labels[role].encode(column)
-            elif role in ("terminated", "truncated"):
-                rows[role] = cells.translate(column, cells.as_flag)
-            elif role == "episode":
-                episodes = Labels()
-                codes = episodes.encode(column)
-                rows[role] = np.array([*map(str, episodes.labels), ""], object).take(codes)
-        wanted = self._rows_with_data(chunk, rows)
-        rows = select(rows, wanted)
+    def _steps(self) -> Iterator[Rows]:
+        layout, clocks = self._layout, self._decoder.clocks
+        self._used = {role: np.zeros(0, bool) for role in self._decoder.labels}
+        self._n_rows = self._n_steps = self._n_endings = 0
+        self._origins: np.ndarray | None = None
+        self._spacing.restart()
+        self._linker = Linker(
+            self._spacing,
+            "episode" in layout.roles,
+            bool(self._options.missing),
+            self._refusal,
+            lambda: clocks[layout.roles["time"][0]].has_dates,
+        )
+        chunks = self._sorted(self._rows()) if self._sorts else self._rows()
+        for steps in self._linker.link(chunks) if layout.links_rows else map(self._whole, chunks):
+            self._note_labels(steps, "state", "action", "next_state")
+            if (unknown := steps["next_state"] == EMPTY).any():
+                steps["next_state"] = np.where(unknown, steps["state"], steps["next_state"])
+            self._n_steps += length(steps)
+            self._n_endings += int(np.count_nonzero(steps["terminated"]))
+            yield steps
 
-        def refuse(bad: np.ndarray, role: str, cause: str) -> None:
-            if bad.any():
-                position = int(bad.argmax())
-                value = chunk[role].iloc[wanted].iloc[position : position + 1].tolist()[0]
-                raise self._source.refusal(int(rows["row"][position]), role, cause.format(value))
+    def _rows(self) -> Iterator[Rows]:
+        for rows in self._decoder.decode(self._chunks()):
+            self._n_rows += length(rows)
+            self._note_labels(rows, "task")
+            self._check_repeats(LEVELS_FOR_EARLY_REFUSAL)
+            yield rows
+        if not self._n_rows + self._decoder.n_unplaced:
+            raise self._no_rows()
 
-        for role in ("task", "state", "action", "terminated", "truncated", "episode"):
-            if role in rows:
-                refuse(_is_empty(rows[role]), role, "a value is needed, but the cell is empty")
-        for role in ("terminated", "truncated"):
-            if role in rows:
-                refuse(rows[role] == UNREADABLE, role, "{!r} is not true, false, yes, no, 1 or 0")
-                rows[role] = rows[role] == 1
-        if "next_state" in rows:
-            ended = rows.setdefault("terminated", np.zeros(len(rows["row"]), bool))
-            cause = "the cell is empty, but the row is not marked as terminated"
-            refuse((rows["next_state"] == EMPTY) & ~ended, "next_state", cause)
-        if "reward" in chunk:
-            presumed = "," if self._source.separator == ";" else "."
+    def _sorted(self, chunks: Iterable[Rows]) -> Iterator[Rows]:
+        rows = in_time_order(join(list(chunks)))
+        self._origins, rows["row"] = rows["row"], np.arange(length(rows))
+        for start in range(0, length(rows) or 1, sources.CHUNK_CELLS):
+            yield select(rows, slice(start, start + sources.CHUNK_CELLS))
+
+    def _whole(self, rows: Rows) -> Rows:
+        """The steps of rows that need no other row. With no state, each is an episode."""
+        steps = {name: rows[name] for name in STEP if name in rows and name != "row"}
+        steps["next_state"] = rows.get("next_state", rows["state"])
+        is_bandit = "state" not in self._layout.roles
+        steps["terminated"] = rows.get("terminated", np.full(length(rows), is_bandit))
+        n_lacking = np.count_nonzero(rows["lacks"])
+        self._linker.left_out[MISSING] += int(n_lacking)
+        return select(steps, ~rows["lacks"]) if n_lacking else steps
+
+    def _settle(self) -> None:
+        """Checks, against the whole log, what was assumed from its first rows."""
+        for at in self._layout.positions("time"):
             try:
-                rows["reward"] = self._rewards.read(chunk["reward"].iloc[wanted], presumed)
-            except CellError as error:
-                position, cause = error.args
-                raise self._source.refusal(int(rows["row"][position]), "reward", cause) from None
-        if "task" not in rows:
-            rows["task"] = np.full(len(rows["row"]), self._labels["task"].code(SOLE_TASK), np.int32)
-        self._note_labels(rows)
-        if "next_state" in rows and (unknown := rows["next_state"] == EMPTY).any():
-            rows["next_state"][unknown] = rows["state"][unknown]
-        return rows
+                self._decoder.clocks[at].settle()
+            except ValueError as error:
+                heading = self._layout.header[at]
+                raise ValueError(f"{self._source.name}, column {heading!r}: {error}") from None
+        if not self._sorts and self._linker.has_split_episodes():
+            raise OutOfOrder
+        self._spacing.settle()
 
-    def _rows_with_data(self, chunk: Chunk, rows: Rows) -> np.ndarray | slice:
-        """All but blank rows, and the header that comes again where files were joined."""
-        skipped = rows["state"] == EMPTY
-        if skipped.any():
-            for column in chunk.values():
-                blank = cells.translate(column[skipped], lambda value: cells.as_label(value) == "")
-                skipped[skipped] = blank == 1
-        headings = {
-            role: self._labels[role].find(heading)
-            for role, heading in self._source.headings.items()
-            if role in self._labels and isinstance(heading, str) and not heading.isdigit()
-        }
-        if {"state", "action"} <= headings.keys() and None not in headings.values():
-            skipped |= np.all([rows[role] == code for role, code in headings.items()], axis=0)
-        return np.flatnonzero(~skipped) if skipped.any() else slice(None)
+    def _check_repeats(self, least_levels: int) -> None:
+        exempt = self._source.binned()
+        for at, levels in self._decoder.levels("state", "action"):
+            if at not in exempt and len(levels.labels) > least_levels:
+                cautions.require_repeats(levels, self._n_rows, self._source.name)
 
-    def _note_labels(self, rows: Rows) -> None:
-        for role in self._labels.keys() & rows.keys():
-            used = np.zeros(len(self._labels[role].labels) + 1, bool)  # the last is for EMPTY
+    def _note_labels(self, rows: Rows, *roles: str) -> None:
+        for role in roles:
+            used = np.zeros(len(self._decoder.labels[role]) + 1, bool)  # the last is for EMPTY
             used[: len(self._used[role])] = self._used[role]
             used[rows[role]] = True
             self._used[role] = used[:-1]
 
+    def _refusal(self, row: int, role: str) -> ValueError:
+        """For a time that comes twice, or a row that lacks its action within a series."""
+        row = row if self._origins is None else int(self._origins[row])
+        if role != "time":
+            return self._source.refusal(row, self._layout.positions(role, "reward")[0], EMPTY_CELL)
+        cause = (
+            "an earlier row of this task has the same time, so their order is not known. If they "
+            f"are of different units or episodes, name that column with {advice('unit', 'NAME')} "
+            f"or {advice('episode', 'NAME')}"
+        )
+        return self._source.refusal(row, self._layout.roles["time"][0], cause)
 
-def _is_empty(column: np.ndarray) -> np.ndarray:
-    return column == ("" if column.dtype == object else EMPTY)
+    def _no_rows(self) -> ValueError:
+        return ValueError(f"{self._source.name} has a header, but no rows")

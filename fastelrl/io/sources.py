@@ -1,41 +1,39 @@
-"""Text files, Parquet files and DataFrames, each as a stream of chunks of the columns we read."""
+"""DataFrames, workbooks and Parquet files, each as a stream of chunks of the columns we read."""
 
-import bz2
-import csv
-import gzip
-import lzma
-import os
-import re
-import zipfile
-import zlib
 from collections.abc import Hashable, Iterator, Sequence
-from itertools import islice
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
+from urllib.parse import unquote
 
-import numpy as np
 import pandas as pd
 
 from fastelrl.checks import import_extra
-from fastelrl.io.columns import Columns, candidates, locate, missing
+from fastelrl.io.columns import Layout, Named, answering, locate, match
+from fastelrl.io.options import Options
+from fastelrl.lifelong.labels import natural_order
 
 CHUNK_CELLS = 2**19  # few enough to stay in cache, and for Ctrl-C to be noticed
 TITLE_LINES = 1000
-SEPARATORS = ",\t;|"
-OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+SAMPLE_ROWS = 10_000
+HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
-Chunk = dict[str, pd.Series]
+Chunk = dict[int, pd.Series]
 
 
 class Source:
-    """A table. Its chunks are {role: column}, and follow each other with no row left out."""
+    """A table. Its chunks are {position: column}, and follow each other with no row left out.
+
+    Once a chunk has come, `layout` is known, and `sample` has the first rows of its `unknown`.
+    """
 
     name: str
+    layout: Layout
     separator = ""
+    can_rewind = True
 
-    def __init__(self, columns: Columns) -> None:
-        self.columns = columns
-        self.headings: dict[str, Hashable] = {}
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self.sample: Chunk = {}
 
     def chunks(self) -> Iterator[Chunk]:
         raise NotImplementedError
@@ -44,21 +42,39 @@ class Source:
         """Where the user will find the table's row of this number, counted from 0."""
         return f"row {row}"
 
-    def refusal(self, row: int, role: str, cause: str) -> ValueError:
-        column = self.headings[role]
+    def refusal(self, row: int, position: int, cause: str) -> ValueError:
+        column = self.layout.header[position]
         return ValueError(f"{self.name}, {self.place(row)}, column {column!r}: {cause}")
 
-    def _locate(self, header: Sequence[Hashable]) -> dict[str, int]:
-        positions = locate(header, self.columns, self.name)
-        self.headings = {role: header[position] for role, position in positions.items()}
-        return positions
+    def binned(self) -> dict[int, int | tuple[float, ...] | None]:
+        """The `bins` option, by the position of each column."""
+        allowed, found = self.layout.positions("state", "action"), {}
+        for name, bins in self.options.bins.items():
+            places = [at for at in answering(self.layout.header, name) if at in allowed]
+            if not places:
+                raise ValueError(
+                    f"bins names {name!r}, which is not one of the columns of the state and the "
+                    f"action, {[self.layout.header[at] for at in allowed]}"
+                )
+            found[places[0]] = bins
+        return found
+
+    def _locate(self, header: Sequence[Hashable], named: Named | None = None) -> list[int]:
+        self.layout = locate(header, self.options.columns if named is None else named, self.name)
+        return self.layout.positions()
+
+    def _slices(self, frame: pd.DataFrame, header: Sequence[Hashable]) -> Iterator[Chunk]:
+        positions, size = self._locate(header), CHUNK_CELLS // 2
+        self.sample = {at: frame.iloc[:SAMPLE_ROWS, at] for at in self.layout.unknown}
+        for start in range(0, len(frame), size):
+            yield {at: frame.iloc[start : start + size, at] for at in positions}
 
 
 class FrameSource(Source):
     name = "the DataFrame"
 
-    def __init__(self, frame: pd.DataFrame, columns: Columns) -> None:
-        super().__init__(columns)
+    def __init__(self, frame: pd.DataFrame, options: Options) -> None:
+        super().__init__(options)
         self.frame = frame
 
     def chunks(self) -> Iterator[Chunk]:
@@ -66,144 +82,125 @@ class FrameSource(Source):
         levels = [name for name in frame.index.names if name is not None and name not in frame]
         if levels:
             frame = frame.reset_index(levels)
-        positions = self._locate(list(frame.columns))
-        size = CHUNK_CELLS // 2
-        for start in range(0, len(frame), size):
-            yield {role: frame.iloc[start : start + size, at] for role, at in positions.items()}
+        return self._slices(frame, list(frame.columns))
 
     def place(self, row: int) -> str:
         (label,) = self.frame.index[row : row + 1].tolist()
         return f"row {row}" if label == row else f"row {row} (index {label!r})"
 
 
-class ParquetSource(Source):
-    def __init__(self, path: Path, columns: Columns) -> None:
-        super().__init__(columns)
-        self.path, self.name = path, str(path)
+class ExcelSource(Source):
+    """The one sheet that has the log's columns, or the one that was named. It is read whole."""
 
-    def chunks(self) -> Iterator[Chunk]:
-        arrow, parquet = (import_extra(name, "parquet") for name in ("pyarrow", "pyarrow.parquet"))
-        with self.path.open("rb") as file:
+    def __init__(self, path: Path, options: Options) -> None:
+        super().__init__(options)
+        with path.open("rb") as file:
             try:
-                self._locate(parquet.read_schema(file).names)
-                names = list(dict.fromkeys(self.headings.values()))
-                table = parquet.ParquetFile(file, read_dictionary=names, pre_buffer=False)
-                for batch in table.iter_batches(CHUNK_CELLS // 8, columns=names):
-                    frame = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True)
-                    yield {role: frame[name] for role, name in self.headings.items()}
-            except arrow.ArrowException as error:
-                raise ValueError(f"{self.name} is not a readable Parquet file: {error}") from error
+                wanted = None if options.sheet is None else [options.sheet]
+                sheets = pd.read_excel(
+                    file, wanted, header=None, dtype=object, na_filter=False, engine="openpyxl"
+                )
+            except (MemoryError, ImportError):
+                raise
+            except Exception as error:  # zipfile, the XML parser and openpyxl have several kinds
+                raise ValueError(f"{path} cannot be read as a workbook: {error}") from error
+        headers = {name: self._header_row(cells) for name, cells in sheets.items() if len(cells)}
+        if not headers:
+            raise ValueError(f"{path} is empty")
+        if len(logs := [name for name, ((fits, _), _) in headers.items() if fits]) > 1:
+            raise ValueError(
+                f"{path} has a log on each of the sheets {logs}: name one with the `sheet` option "
+                "(--sheet on the command line)"
+            )
+        sheet = max(headers, key=lambda name: headers[name][0])
+        self.name = f"{path}, sheet {sheet!r}"
+        self.cells, self.header_row = sheets[sheet], headers[sheet][1]
 
-
-class TextSource(Source):
-    def __init__(self, path: Path, columns: Columns, encoding: str, decimal_comma: bool) -> None:
-        super().__init__(columns)
-        self.path, self.name = path, str(path)
-        self.encoding, self.decimal_comma = encoding, decimal_comma
-        self.header_line = 0
+    def _header_row(self, cells: pd.DataFrame) -> tuple[tuple[bool, int], int]:
+        """The first row that names the columns, or else the nearest; and how well it does."""
+        nearest = ((False, -1, 0), 0)
+        for number, row in enumerate(cells[:TITLE_LINES].to_numpy().tolist()):
+            fits, n_found = match(row, self.options.columns)
+            if fits:
+                return (True, n_found), number
+            score = (False, n_found, min(len(row) - row.count(""), 3))
+            nearest = max(nearest, (score, number), key=lambda entry: entry[0])
+        return nearest[0][:2], nearest[1]
 
     def chunks(self) -> Iterator[Chunk]:
-        try:
-            with self._open() as text:
-                yield from self._parse(text, self._find_header(text))
-        except UnicodeError as error:
-            raise ValueError(
-                f"{self.name} is not {self.encoding} text: name its encoding with the `encoding` "
-                "option (--encoding on the command line), such as cp1252, cp949 or utf-16"
-            ) from error
-        except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile) as e:
-            raise ValueError(f"{self.name} cannot be unpacked: {e}") from e
-        except pd.errors.ParserError as error:
-            if "read(nbytes) on source failed" in str(error):  # how pandas reports a Ctrl-C
-                raise KeyboardInterrupt from None
-            if found := re.search(r"fields in line (\d+)", str(error)):
-                raise self._too_long(int(found[1]) - 1) from error
-            if found := re.search(r"inside string starting at row (\d+)", str(error)):
-                where = self.place(int(found[1]))
-                raise ValueError(f"{self.name}, {where}: a quote is never closed") from error
-            raise ValueError(f"{self.name}: {error}") from error
+        header = self.cells.iloc[self.header_row].tolist()
+        return self._slices(self.cells.iloc[self.header_row + 1 :], header)
 
     def place(self, row: int) -> str:
-        lines = row
-        if self.path.is_file():  # a quoted cell may span lines, so count them again
-            with self._open() as text:
-                body = islice(text, self.header_line, None)
-                records = csv.reader(body, delimiter=self.separator, skipinitialspace=True)
+        return f"row {self.header_row + row + 2}"
+
+
+class ParquetSource(Source):
+    """A file, or a folder of them in natural order. A folder named `key=value` adds that column."""
+
+    def __init__(self, path: Path, options: Options) -> None:
+        super().__init__(options)
+        self.path, self.name = path, str(path)
+        self.first_rows: dict[int, Path] = {}
+
+    def chunks(self) -> Iterator[Chunk]:
+        arrow = import_extra("pyarrow", "parquet")
+        header, n_rows = None, 0
+        for path in self._files():
+            self.first_rows[n_rows] = path
+            with path.open("rb") as file:
                 try:
-                    lines = max((records.line_num for _ in islice(records, row)), default=0)
-                except csv.Error:  # a cell past the csv module's limit, which pandas does not have
-                    return f"row {row + 1} below the header"
-        return f"line {self.header_line + lines + 1}"
+                    for chunk in self._file_chunks(file, path, header):
+                        header = self.layout.header
+                        n_rows += len(next(iter(chunk.values())))
+                        yield chunk
+                except (arrow.ArrowException, OSError) as error:
+                    raise ValueError(f"{path} is not a readable Parquet file: {error}") from error
 
-    def _open(self) -> IO[str]:
-        suffix = self.path.suffix.lower()
-        if suffix != ".zip":
-            return OPENERS.get(suffix, open)(self.path, "rt", encoding=self.encoding, newline="")
-        members = [item for item in zipfile.Path(self.path).iterdir() if item.is_file()]
-        if len(members) != 1:
-            raise ValueError(f"{self.name} must hold one file, not {len(members)}")
-        return members[0].open("r", encoding=self.encoding, newline="")
+    def place(self, row: int) -> str:
+        first = max(start for start in self.first_rows if start <= row)
+        part = self.first_rows[first].relative_to(self.path)
+        return f"row {row - first}" + f" of {part}" * bool(part.parts)
 
-    def _find_header(self, text: IO[str]) -> list[str]:
-        """Read up to the first line that names the columns; failing that, give the nearest."""
-        nearest: list[str] = []
-        best = (-1, 0)
-        for number in range(1, TITLE_LINES + 1):
-            line = text.readline(csv.field_size_limit())
-            for separator in SEPARATORS if line.strip() else "":
-                cells = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-                found = candidates(cells, self.columns)
-                if not missing(found, self.columns):
-                    self.separator, self.header_line = separator, number
-                    return cells
-                if (len(found), min(len(cells), 3)) > best:
-                    nearest, best = cells, (len(found), min(len(cells), 3))
-            if not line:
-                break
-        if not nearest:
-            raise ValueError(f"{self.name} is empty")
-        return nearest
+    def _files(self) -> list[Path]:
+        if not self.path.is_dir():
+            return [self.path]
+        parts = (path.relative_to(self.path) for path in self.path.rglob("*") if path.is_file())
+        # Writers keep their own notes under such names, as in _SUCCESS and .part-0.crc.
+        shown = [part for part in parts if not any(name[0] in "._" for name in part.parts)]
+        if not shown:
+            raise ValueError(f"{self.name} is a folder with no Parquet files")
+        return [self.path / part for part in sorted(shown, key=lambda p: natural_order(str(p)))]
 
-    def _parse(self, text: IO[str], header: list[str]) -> Iterator[Chunk]:
-        positions = self._locate(header)
-        spare = len(header)  # must stay empty, or the row's cells have shifted
-        types: dict[int, Any] = dict.fromkeys(range(spare + 1), "S1")
-        types.update(dict.fromkeys(positions.values(), object))  # "category" would read 007 as 7
-        if "reward" in positions and self.separator != ";" and not self.decimal_comma:
-            del types[positions["reward"]]  # numbers where all are plain, and text otherwise
-        with pd.read_csv(
-            text,
-            sep=self.separator,
-            header=None,
-            names=range(spare + 1),
-            index_col=False,
-            dtype=types,
-            na_filter=False,
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            low_memory=False,
-            chunksize=max(1, CHUNK_CELLS // (spare + 1)),
-        ) as frames:
-            for frame in frames:
-                if (overflow := np.flatnonzero(frame[spare].to_numpy("S1").view(np.uint8))).size:
-                    raise self._too_long(frame.index[overflow[0]])
-                yield {role: frame[position] for role, position in positions.items()}
-
-    def _too_long(self, row: int) -> ValueError:
-        return ValueError(
-            f"{self.name}, {self.place(row)}: more cells than the header has; "
-            f"a value that holds {self.separator!r} needs quotes around it"
+    def _file_chunks(self, file: Any, path: Path, header: Sequence | None) -> Iterator[Chunk]:
+        parquet = import_extra("pyarrow.parquet", "parquet")
+        folders = (name.partition("=") for name in path.relative_to(self.path).parts[:-1])
+        keys = {unquote(key): unquote(text) for key, equals, text in folders if equals}
+        schema = parquet.read_schema(file)
+        present = [*schema.names, *(key for key in keys if key not in schema.names)]
+        if header is None:
+            self._locate(present)
+        names = {at: self.layout.header[at] for at in self.layout.positions()}
+        if lacking := [name for name in names.values() if name not in present]:
+            raise ValueError(f"{path} has no column {lacking[0]!r}, unlike the files before it")
+        stored = [name for name in dict.fromkeys(names.values()) if name in schema.names]
+        unordered = [name for name in stored if not getattr(schema.field(name).type, "ordered", 0)]
+        table = parquet.ParquetFile(
+            file, read_dictionary=unordered, pre_buffer=False, page_checksum_verification=True
         )
-
-
-def open_source(source: Any, columns: Columns, encoding: str, decimal: str | None) -> Source:
-    if isinstance(source, pd.DataFrame):
-        return FrameSource(source, columns)
-    if not isinstance(source, str | os.PathLike):
-        raise TypeError(f"source must be a path or a DataFrame, not {type(source).__name__}")
-    path = Path(source).expanduser()
-    if path.suffix.lower() in (".parquet", ".pq"):
-        return ParquetSource(path, columns)
-    if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
-        raise ValueError(f"{path} is a workbook: save its sheet as CSV, or pass a DataFrame")
-    return TextSource(path, columns, encoding, decimal == ",")
+        if header is None:
+            flat = [
+                at
+                for at in self.layout.unknown
+                if at < len(schema) and not schema.types[at].num_fields
+            ]
+            for batch in table.iter_batches(SAMPLE_ROWS, columns=[present[at] for at in flat]):
+                self.sample = {at: batch[present[at]].to_pandas() for at in flat}
+                break
+        for batch in table.iter_batches(CHUNK_CELLS // 8, columns=stored):
+            frame = batch.to_pandas(ignore_metadata=True, integer_object_nulls=True)
+            for key in keys.keys() - set(stored):
+                frame[key] = pd.Series(
+                    "" if keys[key] == HIVE_NULL else keys[key], frame.index, "category"
+                )
+            yield {at: frame[name] for at, name in names.items()}

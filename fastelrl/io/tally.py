@@ -6,7 +6,16 @@ import numpy as np
 
 from fastelrl._kernels.cells import CELL
 from fastelrl.io.labels import Numbering
-from fastelrl.io.rows import Rows, group_numbers, join, length, one_of_each, select, spans
+from fastelrl.io.rows import (
+    Rows,
+    group_numbers,
+    join,
+    length,
+    one_of_each,
+    select,
+    spans,
+    stable_order,
+)
 from fastelrl.mdp.counts import ENDING, Counts, check_size
 from fastelrl.mdp.labels import Label
 
@@ -24,26 +33,27 @@ def tally(chunks: Iterable[Rows]) -> Rows:
             part |= {"mean": rows["reward"], "scatter": np.zeros(length(rows))}
         parts.append(part)
         # Pooling only when the entries have doubled keeps the time linear however many differ.
-        if sum(map(length, parts)) >= 2 * length(parts[0]):
+        if len(parts) == 1 or sum(map(length, parts)) >= 2 * length(parts[0]):
             parts = [_pool(join(parts))]
-    return _pool(join(parts))
+    return parts[0] if len(parts) == 1 else _pool(join(parts))
 
 
 def split_by_task(
     totals: Rows, tasks: Numbering, states: Numbering, actions: Numbering
 ) -> dict[Label, Counts]:
     n_states, n_actions = check_size(len(states.labels), len(actions.labels))
-    totals = _pool(  # two spellings of a state may have become one
-        totals
-        | {
-            "task": tasks.codes[totals["task"]],
-            "state": states.codes[totals["state"]],
-            "action": actions.codes[totals["action"]],
-            "outcome": np.append(states.codes, ENDING)[totals["outcome"]],
-        }
-    )
+    totals = totals | {
+        "task": tasks.codes[totals["task"]],
+        "state": states.codes[totals["state"]],
+        "action": actions.codes[totals["action"]],
+        "outcome": np.append(states.codes, np.int32(ENDING))[totals["outcome"]],
+    }
+    pair = totals["state"].astype(np.int64) * n_actions + totals["action"]
+    order = np.argsort(pair * (n_states + 1) + totals["outcome"])
+    totals = select(totals, order[stable_order(totals["task"][order])])
+    if np.logical_and.reduce([totals[name][1:] == totals[name][:-1] for name in KEYS]).any():
+        totals = _pool(totals)  # two spellings of a label have become one
     totals["pair"] = totals["state"] * n_actions + totals["action"]
-    totals = select(totals, np.lexsort((totals["outcome"], totals["pair"], totals["task"])))
     cells = np.zeros(length(totals), CELL)
     for name in totals.keys() & set(CELL.names or ()):
         cells[name] = totals[name]

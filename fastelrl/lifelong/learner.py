@@ -23,7 +23,7 @@ from fastelrl.lifelong.intake import Coding, Experience, all_labels, has_rewards
 from fastelrl.lifelong.ledger import Ledger
 from fastelrl.lifelong.table import Plan, PolicyTable
 from fastelrl.mdp.counts import Cells, Counts, StateSize, check_shape
-from fastelrl.mdp.labels import Label
+from fastelrl.mdp.labels import Label, bins_of
 from fastelrl.mdp.model import MDP, require_an_action
 from fastelrl.planning import solve
 from fastelrl.storage import Saveable, State
@@ -161,8 +161,7 @@ class Learner(Saveable):
     @property
     def bins(self) -> dict[str, tuple[float, ...]]:
         """The edges of each column that was read in bins, for `read_log` to use on later logs."""
-        known = filter(None, (self._coding.states, self._coding.actions))
-        return {c.name: c.edges for labels in known for c in labels.columns if c.edges is not None}
+        return bins_of(self.states, self.actions)
 
     @property
     def states(self) -> tuple[Label, ...] | None:

@@ -31,8 +31,18 @@ def columns_of(labels: object) -> tuple[Column, ...]:
     return labels.columns if isinstance(labels, ColumnLabels) else ()
 
 
+def bins_of(*labels: object) -> dict[str, tuple[float, ...]]:
+    """The edges of each column of these labels that was read in bins."""
+    return {c.name: c.edges for some in labels for c in columns_of(some) if c.edges is not None}
+
+
 def levels_of(label: Label) -> tuple[Level, ...]:
     return label if isinstance(label, tuple) else (label,)
+
+
+def label_text(label: Label) -> str:
+    """For a cell or a tick that must show a whole label."""
+    return " / ".join(map(str, levels_of(label)))
 
 
 def text_of(label: Any) -> str | tuple[str, ...]:

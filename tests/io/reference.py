@@ -1,5 +1,8 @@
 """A small log, and logs as plain lists."""
 
+from pathlib import Path
+
+SAMPLES = Path(__file__).parents[1] / "logs"
 HEADER = ["task", "state", "action", "reward", "next_state", "terminated"]
 ROWS = [
     ["north", "low", "wait", -1.5, "high", False],
@@ -8,6 +11,10 @@ ROWS = [
     ["north", "low", "sell", 0.125, "gone", True],
     ["south", "high", "sell", 12000.0, "gone", True],
 ]
+
+
+def sample(name):
+    return (SAMPLES / f"{name}.csv").read_text()
 
 
 def text_of(rows=ROWS, header=HEADER, separator=","):

@@ -1,7 +1,7 @@
 from unittest.mock import patch
 
 import pandas as pd
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import fastelrl as fe
@@ -51,6 +51,7 @@ def test_interleaved_episodes_are_linked_as_a_search_links_them(steps, flagged, 
         ended = flag if flagged else not later
         if ended or later:
             expected.append([task, state, "go", number, state if ended else later[0], ended])
+    assume(expected)
     frame = pd.DataFrame(steps, columns=["task", "episode", "state", "terminated"])
     frame = frame.assign(action="go", reward=range(len(steps)))
     with patch.object(sources, "CHUNK_CELLS", chunk_cells):

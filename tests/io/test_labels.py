@@ -1,7 +1,9 @@
 import unicodedata
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import fastelrl as fe
@@ -12,7 +14,7 @@ AWKWARD = ["NA", "None", "007", "7", "0-0", "대기", "null", "nan", "1e3", "1.1
 
 def test_labels_are_kept_as_written(read):
     rows = [[label, label, label, 1.0, AWKWARD[i - 1], False] for i, label in enumerate(AWKWARD)]
-    log = read(text_of(rows))
+    log = read(text_of(rows), missing=[])
     assert rows_of(log) == rows
     assert log.n_states == log.n_actions == len(log.tasks) == len(AWKWARD)
 
@@ -26,6 +28,10 @@ def test_labels_are_in_natural_order_whatever_the_order_of_the_rows(read):
 def test_an_accent_is_the_same_however_it_is_stored(read):
     log = read(text_of([["t", "café", "a", 0, unicodedata.normalize("NFD", "café"), 0]]))
     assert log.states == ("café",)
+
+
+def test_a_space_is_the_same_if_it_does_not_break(read):
+    assert read(text_of([["t", "a b", "a", 0, "a\xa0b", 0]])).states == ("a b",)
 
 
 @pytest.mark.parametrize("twin", ["Low", "low.", "\uff4cow"])
@@ -116,3 +122,30 @@ def test_other_sources_are_refused():
         fe.read_log(ROWS)
     with pytest.raises(TypeError, match="column 'state' must hold single values"):
         fe.read_log(pd.DataFrame(ROWS, columns=HEADER).assign(state=[[0, 1]] * 5))
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        pd.arrays.ArrowExtensionArray(pa.array([1.0, np.nan, 2.0])),
+        pd.arrays.FloatingArray(np.array([1.0, np.nan, 2.0]), np.zeros(3, bool)),
+    ],
+)
+def test_nan_is_a_missing_cell_in_any_kind_of_column(state):
+    frame = pd.DataFrame({"task": 0, "state": state, "action": 0, "next_state": 1})
+    with pytest.raises(ValueError, match=r"row 1, column 'state'.*empty"):
+        fe.read_log(frame)
+    assert fe.read_log(frame, missing="").states == (1, 2)
+
+
+@pytest.mark.parametrize(
+    ("state", "next_state"),
+    [
+        ([Decimal("1.00")], [1]),
+        ([Decimal("0.10")], [0.1]),
+        *((pd.array([0.1], kind), [0.1]) for kind in ("float32", "Float32", "float32[pyarrow]")),
+    ],
+)
+def test_one_number_in_two_types_is_one_state(read, state, next_state):
+    frame = pd.DataFrame({"task": 0, "state": state, "action": 0, "next_state": next_state})
+    assert fe.read_log(frame).n_states == read(frame.to_parquet(), "a.parquet").n_states == 1
