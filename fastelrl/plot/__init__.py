@@ -1,6 +1,7 @@
 """Matplotlib figures. Each function draws on the Axes it is given, or on new ones."""
 
 from fastelrl.plot.agents import arrows, episode_steps
+from fastelrl.plot.decisions import gains, plan
 from fastelrl.plot.learning import basis, codes, curves
 
-__all__ = ["arrows", "basis", "codes", "curves", "episode_steps"]
+__all__ = ["arrows", "basis", "codes", "curves", "episode_steps", "gains", "plan"]

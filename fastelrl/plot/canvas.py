@@ -7,6 +7,8 @@ from fastelrl.checks import import_extra
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+MOST_NAMES = 40  # more would cover each other
+
 
 def axes_or_new(ax: "Axes | None") -> "Axes":
     if ax is not None:

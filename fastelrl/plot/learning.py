@@ -7,13 +7,13 @@ import numpy as np
 
 from fastelrl import checks
 from fastelrl.experiments.curves import Curves
-from fastelrl.plot.canvas import axes_or_new
+from fastelrl.mdp.labels import label_text
+from fastelrl.plot.canvas import MOST_NAMES, axes_or_new
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 PARTS = ("transitions", "rewards")
-MOST_NAMES = 40  # more would cover each other
 
 
 def curves(results: Curves, ax: "Axes | None" = None, *, legend: bool = True) -> "Axes":
@@ -71,7 +71,7 @@ def codes(learner: Any, ax: "Axes | None" = None, *, part: str = "transitions") 
     if len(tasks) <= MOST_NAMES:
         for task, *point in zip(tasks, x, y, strict=True):
             style: dict[str, Any] = {"fontsize": "x-small", "parse_math": False}
-            ax.annotate(str(task), tuple(point), (3, 3), textcoords="offset points", **style)
+            ax.annotate(label_text(task), tuple(point), (3, 3), textcoords="offset points", **style)
     return ax
 
 
