@@ -64,6 +64,95 @@ class Reading:
         count_log(self.source)
 
 
+def weekly_log(n_tasks, n_weeks, seed=0):
+    """A row for each task and week, and 100 states in two columns. One action is the usual one."""
+    rng, n_rows = np.random.default_rng(seed), n_tasks * n_weeks
+    stock, price = rng.integers(-1, 2, (2, n_tasks, n_weeks)).cumsum(axis=2).reshape(2, -1) % 10
+    order = (stock < 3) != (rng.random(n_rows) < 0.1)
+    return pd.DataFrame(
+        {
+            "task": np.arange(n_tasks).repeat(n_weeks),
+            "week": np.tile(pd.date_range("2000-01-03", periods=n_weeks, freq="7D"), n_tasks),
+            "stock": stock,
+            "price": price + rng.random(n_rows).round(3) / 2,
+            "action": np.where(order, "order", "wait"),
+            "reward": rng.normal(order * (5 - stock)).round(2),
+        }
+    )
+
+
+WEEKLY = {"columns": {"state": ["stock", "price"], "time": "week"}, "bins": {"price": range(1, 10)}}
+
+
+class WeeklyTables:
+    params = ["in order", "day first", "shuffled", "equal bins", "excel"]
+    param_names = ["source"]
+
+    def setup(self, source):
+        frame = weekly_log(20 if source == "excel" else 1000, 300)
+        self.folder = tempfile.TemporaryDirectory()
+        self.path = Path(self.folder.name, "log.xlsx" if source == "excel" else "log.csv")
+        self.options = WEEKLY | ({"bins": {"price": 10}} if source == "equal bins" else {})
+        if source == "excel":
+            frame.to_excel(self.path)
+        elif source == "shuffled":
+            frame.sample(frac=1, random_state=0).to_csv(self.path)
+        else:
+            frame.to_csv(self.path, date_format="%d/%m/%Y" if source == "day first" else None)
+
+    def time_count_log(self, source):
+        count_log(self.path, **self.options)
+
+    def peakmem_count_log(self, source):
+        count_log(self.path, **self.options)
+
+
+class Decisions:
+    """40 tasks of 100 states."""
+
+    def setup(self):
+        log = count_log(weekly_log(40, 200), **WEEKLY)
+        self.learner = fe.BayesianMBELRL(log.n_states, log.n_actions).fit(log.tasks)
+        self.report = self.learner.report(progress=False)
+        self.costs = pd.DataFrame(-1.0, pd.MultiIndex.from_tuples(log.states), log.actions)
+
+    def time_report(self):
+        self.learner.report(progress=False)
+
+    def time_policy_table(self):
+        self.learner.policy_table()
+
+    def time_rewards_by_label(self):
+        self.learner.model(0, rewards=self.costs)
+
+    def time_plot_gains(self):
+        fe.plot.gains(self.report, Figure().subplots())
+
+    def time_plot_plan(self):
+        fe.plot.plan(self.learner, 0, Figure().subplots(1, 2))
+
+
+class ManyTasks:
+    """Both should take ten times as long for ten times the tasks."""
+
+    params = [400, 4000]
+    param_names = ["tasks"]
+
+    def setup(self, n_tasks):
+        self.tasks = {
+            task: fe.Transitions([1], [0], [1], [0], states=["hub", task], actions=["go"])
+            for task in range(n_tasks)
+        }
+        self.learner = fe.PooledMLE(1, 1).fit(self.tasks)
+
+    def time_fit_with_a_new_label_in_each(self, n_tasks):
+        fe.PooledMLE(1, 1).fit(self.tasks)
+
+    def time_replace_each(self, n_tasks):
+        for task, rows in self.tasks.items():
+            self.learner.partial_fit(task, rows, replace=True)
+
+
 class Commands:
     params = [10, 300]
     param_names = ["tasks"]

@@ -10,10 +10,16 @@ import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
-from fastelrl.cli import compare, fit, policy, reproduce
+from fastelrl.cli import assess, compare, fit, policy, reproduce
 from fastelrl.cli.printing import say
 
-COMMANDS = {"fit": fit, "policy": policy, "compare": compare, "reproduce": reproduce}
+COMMANDS = {
+    "fit": fit,
+    "policy": policy,
+    "assess": assess,
+    "compare": compare,
+    "reproduce": reproduce,
+}
 
 
 class Parser(argparse.ArgumentParser):

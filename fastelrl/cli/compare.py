@@ -1,4 +1,4 @@
-"""Show whether sharing helps on a log: every learner's score on held-out rows."""
+"""Show whether sharing helps to predict a log: every learner's score on held-out rows."""
 
 import sys
 from argparse import ArgumentParser, Namespace
@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 from fastelrl import checks
 from fastelrl.cli import learners, logs
 from fastelrl.cli.printing import say
-from fastelrl.experiments import held_out_scores
-from fastelrl.io import read_log, write_csv
+from fastelrl.experiments.held_out import prediction_scores
+from fastelrl.io import write_csv
+from fastelrl.io.log import count_apart
 from fastelrl.lifelong import MBELRL, IndependentMLE
 
 if TYPE_CHECKING:
@@ -36,23 +37,29 @@ def describe(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     share = checks.real_number("--held-out", options.held_out, 0, 1, positive=True)
+    if share == 1:
+        raise ValueError("--held-out must be below 1, so that some rows are left to learn from")
     seed = checks.whole_number("--seed", options.seed, 0, 2**63)
     kinds: list[Any] = [IndependentMLE, *(options.learner or learners.CLASSES.values())]
     settings = {MBELRL: learners.ranks(options)}
     makers = {kind.__name__: partial(kind, **settings.get(kind, {})) for kind in kinds}
     for make in makers.values():
         make(1, 1)  # a bad setting shows now, and not after a long log
-    log = logs.read(read_log, options)
-    table = held_out_scores(makers, log, share=share, rng=seed)
+    train, held = logs.read(partial(count_apart, share=share, seed=seed), options)
+    test = {task: counts for task, counts in held.tasks.items() if len(counts.cells)}
+    table = prediction_scores(makers, train, test)
     if sys.stdout.isatty():
         print(table.to_string(index=False, float_format="{:.5g}".format))
     else:
         write_csv(table, sys.stdout)
-    say(f"Held out {share:.0%} of {logs.summary(log)}. Higher scores are better.")
-    n_scored = sum(len(rows) > 1 for rows in log.tasks.values())
+    for line in logs.how_read(train):
+        say(line)
+    sizes = logs.sizes(train, train.n_rows + held.n_rows)
+    say(f"Held out {share:.0%} of {sizes}. Higher scores are better.")
     for part, measure in MEASURES.items():
         if part in table and len(table) > 1:
-            say(f"{part.capitalize()} ({measure}): {verdict(table, part, n_scored)}.")
+            say(f"{part.capitalize()} ({measure}): {verdict(table, part, len(test))}.")
+    say("This compares predictions, not plans. For what a plan gains, use `fastelrl assess`.")
 
 
 def verdict(table: "pd.DataFrame", part: str, n_tasks: int) -> str:

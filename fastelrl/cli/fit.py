@@ -1,14 +1,17 @@
 """Learn from a log, which may be larger than memory, and save the learner."""
 
-import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from typing import Any
 
-from fastelrl.cli import learners, logs
+from fastelrl.cli import learners, logs, plans
+from fastelrl.cli.files import require_writable, sole_writer
 from fastelrl.cli.printing import counted, say
 from fastelrl.io import Log, count_log
 from fastelrl.lifelong import MBELRL, BayesianMBELRL, Learner
+from fastelrl.mdp.labels import text_of
+
+TABLES = (".csv", ".tsv", ".parquet", ".xlsx")
 
 
 def describe(parser: ArgumentParser) -> None:
@@ -34,29 +37,29 @@ def describe(parser: ArgumentParser) -> None:
 
 def run(options: Namespace) -> None:
     _check_out(options.out, options.log)
-    if options.resume:
-        learner = _resumed(options)
-        log = logs.read(count_log, options)
-        news = _carry_on(learner, log, options.replace)
-    else:
-        kind, settings = _new_learner(options)
-        kind(1, 1, **settings)  # a bad setting shows now, and not after a long log
-        log = logs.read(count_log, options)
-        learner, news = kind(log.n_states, log.n_actions, **settings), ""
-        learner.fit(log.tasks)
-    learner.save(options.out)
-    say(f"{type(learner).__name__} learned from {logs.summary(log)}{news}. Wrote {options.out}")
+    with sole_writer(options.out):
+        if options.resume:
+            learner = _resumed(options)
+            log = logs.read(count_log, options, learner.bins)
+            news = _carry_on(learner, log, options.replace)
+        else:
+            kind, settings = _new_learner(options)
+            kind(1, 1, **settings)  # a bad setting shows now, and not after a long log
+            log = logs.read(count_log, options)
+            learner, news = kind(log.n_states, log.n_actions, **settings), ""
+            learner.fit(log.tasks)
+        learner.save(options.out)
+    name, sizes = type(learner).__name__, logs.sizes(log, log.n_rows)
+    for line in (*logs.how_read(log), plans.alternatives(learner)):
+        say(line)
+    say(f"{name} learned from {sizes}{news}. Wrote {options.out}")
 
 
 def _check_out(out: Path, log: Path) -> None:
-    folder = out.resolve().parent
-    if out.is_dir():
-        raise ValueError(f"--out {out} is a folder; name the file to write")
-    if not folder.is_dir() or not os.access(folder, os.W_OK):
-        raise ValueError(f"--out {out}: {folder} is not a folder that can be written to")
+    require_writable("--out", out)
     if out.exists() and out.samefile(log):
         raise ValueError(f"--out {out} is the log itself")
-    if out.exists() and out.name.lower().removesuffix(".gz").endswith((".csv", ".tsv", ".parquet")):
+    if out.exists() and out.name.lower().removesuffix(".gz").endswith(TABLES):
         raise ValueError(f"--out {out} would overwrite a table with a model")
 
 
@@ -95,9 +98,10 @@ def _carry_on(learner: Learner, log: Log, replace: bool) -> str:
         return {"task": len(learner.tasks), "state": learner.n_states, "action": learner.n_actions}
 
     before = sizes()
-    known = {str(task): task for task in learner.tasks}  # 7 from Parquet is "7" from a CSV
+    known = {text_of(task): task for task in learner.tasks}
     for task in tqdm(log.tasks, "Learning", unit=" tasks", leave=False, disable=None):
-        learner.partial_fit(known.get(str(task), task), log.tasks[task], replace=replace)
+        learner.partial_fit(known.get(text_of(task), task), log.tasks[task], replace=replace)
+    learner._announce_endings()
     labels = {"task": learner.tasks, "state": learner.states, "action": learner.actions}
     for noun, names in labels.items():
         warn_of_lookalikes(names or (), noun)

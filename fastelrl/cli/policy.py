@@ -1,16 +1,26 @@
-"""Print a saved learner's policy for every task, as CSV."""
+"""Print a saved learner's policy for every task, beside the usual action, as CSV."""
 
 import sys
 from argparse import ArgumentParser, Namespace
-from pathlib import Path
 
-from fastelrl.cli.learners import load_learner
+from fastelrl.cli import plans
 from fastelrl.io import write_csv
+
+ROWS_AT_ONCE = 2**15
 
 
 def describe(parser: ArgumentParser) -> None:
-    parser.add_argument("model", type=Path, metavar="MODEL", help="a file that `fit` wrote")
+    plans.describe_plans(parser)
 
 
 def run(options: Namespace) -> None:
-    write_csv(load_learner(options.model).policy_table(), sys.stdout)
+    from tqdm import tqdm
+
+    learner, rewards = plans.load(options)
+    hidden = sys.stdout.isatty() or None  # there the rows show the progress
+    with tqdm(
+        total=len(learner.tasks), desc="Planning", unit=" tasks", leave=False, disable=hidden
+    ) as bar:
+        for number, part in enumerate(learner._policy_tables(rewards, ROWS_AT_ONCE)):
+            write_csv(part, sys.stdout, header=not number)
+            bar.update(part["task"].nunique())

@@ -1,6 +1,8 @@
 """Whether sharing helps on a log: how well each learner predicts rows that it has not seen."""
 
 import warnings
+from collections.abc import Mapping
+from dataclasses import replace
 from math import ceil
 from typing import TYPE_CHECKING
 
@@ -10,7 +12,9 @@ from fastelrl import checks
 from fastelrl.checks import Floats, Seed
 from fastelrl.experiments.curves import Learners, named
 from fastelrl.io import Log
-from fastelrl.mdp import Transitions
+from fastelrl.lifelong.intake import Experience
+from fastelrl.mdp import Counts, Transitions
+from fastelrl.tasks import Task
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,21 +35,36 @@ def held_out_scores(
     that gain's standard error across tasks. Higher scores are better. A later learner that refuses
     the log, as too large for it, is left out with a warning.
     """
+    checks.instance_of("log", log, Log)
+    share = checks.real_number("share", share, 0, 1, positive=True)
+    train, test = _split(log, share, np.random.default_rng(rng))
+    return prediction_scores(learners, replace(log, tasks=train), test, progress)
+
+
+def prediction_scores(
+    learners: Learners,
+    log: Log,
+    test: Mapping[Task, Experience],
+    progress: str | None = "Comparing",
+) -> "pd.DataFrame":
+    """The table of `held_out_scores`, for learners that are fitted to `log`."""
     import pandas as pd
     from tqdm import tqdm
 
     makers = named(learners)
-    checks.instance_of("log", log, Log)
-    share = checks.real_number("share", share, 0, 1, positive=True)
-    train, test = _split(log, share, np.random.default_rng(rng))
-    weights = np.array([len(rows) for rows in test.values()]) / sum(map(len, test.values()))
+    if not test:
+        raise ValueError("no rows can be held out: the tasks have too few")
+    weights = np.array(
+        [r.cells["count"].sum() if isinstance(r, Counts) else len(r) for r in test.values()], float
+    )
+    weights /= weights.sum()
     parts = ("transitions", "rewards") if log.has_rewards else ("transitions",)
     lines: list[dict[str, object]] = []
     baseline: dict[str, Floats] = {}
     for name in tqdm(makers, progress, leave=False, disable=None if progress else True):
         learner = makers[name](log.n_states, log.n_actions)
         try:
-            learner.fit(train)
+            learner.fit(log.tasks)
         except ValueError as refusal:
             if not lines:
                 raise
@@ -70,8 +89,6 @@ def _split(log: Log[Transitions], share: float, rng: np.random.Generator) -> tup
         train[task] = rows[~held]
         if held.any():
             test[task] = rows[held]
-    if not test:
-        raise ValueError("no rows can be held out: that takes a task with at least two")
     return train, test
 
 

@@ -1,3 +1,4 @@
+import io
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,3 +45,30 @@ def shop_log(n_rows=900, n_tasks=30, seed=0):
             "next_state": np.where(rises, "high", "low"),
         }
     )
+
+
+def weekly_table(n_pumps=12, n_weeks=60):
+    """Pumps wear faster under a high load. The practice services them too late, with lapses."""
+    rng, rows = np.random.default_rng(0), []
+    for pump in range(n_pumps):
+        wear = 0
+        for week in pd.date_range("2024-01-01", periods=n_weeks, freq="7D"):
+            load = rng.choice(["low", "high"])
+            serviced = (wear == 3) != (rng.random() < 0.15)
+            profit = round(10 - 3 * wear - 4 * serviced + rng.normal(), 2)
+            rows.append(
+                [f"pump {pump}", week, wear, load, "service" if serviced else "run", profit, "-"]
+            )
+            wear = 0 if serviced else min(wear + (rng.random() < 0.3 + 0.3 * (load == "high")), 3)
+    return pd.DataFrame(rows, columns=["pump", "week", "wear", "load", "action", "profit", "note"])
+
+
+WEEKLY = (
+    "--column task=pump --column time=week --column state=wear --column state=load "
+    "--column reward=profit"
+)
+
+
+def table_of(outcome):
+    assert outcome.status == 0, outcome.err
+    return pd.read_csv(io.StringIO(outcome.out))

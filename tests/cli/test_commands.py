@@ -1,4 +1,3 @@
-import io
 import os
 import pty
 import subprocess
@@ -13,7 +12,7 @@ import pytest
 import fastelrl as fe
 from fastelrl.cli.compare import verdict
 from fastelrl.io import sources
-from tests.cli.conftest import shop_log
+from tests.cli.conftest import shop_log, table_of
 from tests.process.children import ENVIRONMENT
 
 LEARNERS = {
@@ -26,11 +25,6 @@ LEARNERS = {
         {"transition_rank": 2, "reward_rank": 1},
     ),
 }
-
-
-def table_of(outcome):
-    assert outcome.status == 0, outcome.err
-    return pd.read_csv(io.StringIO(outcome.out))
 
 
 def assert_same_table(table, learner):
@@ -111,12 +105,17 @@ def test_reading_options_and_labels_that_look_like_formulas(command):
 
 
 def test_compare_shows_that_sharing_helps_alike_tasks(command):
+    shop_log(3000, 100).to_csv("log.csv")
     outcome = command("compare log.csv")
     table = table_of(outcome).set_index("learner")
     assert set(table.index) == {name for name, _ in LEARNERS.values()}
     assert np.isfinite(table).all(axis=None)
     assert table.loc["BayesianMBELRL", "transitions"] > table.loc["IndependentMLE", "transitions"]
     assert outcome.err.count("sharing helps") == 2
+    assert (
+        "compares predictions, not plans. For what a plan gains, use `fastelrl assess`"
+        in outcome.err
+    )
     assert command("compare log.csv").out == outcome.out != command("compare log.csv --seed 1").out
 
 
@@ -150,7 +149,7 @@ def test_a_log_without_rewards_is_learned_and_compared_but_not_planned(command):
         ("", "required"),
         ("fit log.csv", "--out"),
         ("fit absent.csv --out new", "absent.csv: No such file"),
-        ("fit . --out new", "Is a directory"),
+        ("fit . --out new", "not a readable Parquet file"),
         ("fit bad.csv --out model", "line 902, column 'reward'"),
         ("fit bad.csv --out model --resume model", "line 902"),
         ("fit model --out new", "text"),
@@ -170,6 +169,15 @@ def test_a_log_without_rewards_is_learned_and_compared_but_not_planned(command):
         ("fit log.csv --out new --column shop=task", "our names"),
         ("policy log.csv", "not a fastelrl file"),
         ("policy agent", "not a lifelong learner"),
+        ("policy pooled --confidence 0.9", "--learner bayesian"),
+        ("policy model --rewards absent.csv", "absent.csv: No such file"),
+        ("assess pooled", "--learner bayesian"),
+        ("assess model --plot log.csv", "kind of image"),
+        ("assess model --plot absent/gains.png", "not a folder"),
+        ("fit log.csv --out new --bins state", "NAME=N"),
+        ("fit log.csv --out new --column reward=a --column reward=b", "one column"),
+        ("fit log.csv --out new --column state=state --column state=", "distinct columns"),
+        ("compare log.csv --held-out 1", "--held-out"),
         ("compare bad.csv", "line 902"),
         ("compare log.csv --held-out 2", "--held-out"),
         ("compare log.csv --reward-rank 0", "reward_rank"),
@@ -182,6 +190,7 @@ def test_a_log_without_rewards_is_learned_and_compared_but_not_planned(command):
 def test_bad_input_gets_one_line_and_changes_no_file(command, line, cause):
     command("fit log.csv --out model")
     fe.QLearner(2, 2).save("agent")
+    fe.PooledMLE(2, 2).save("pooled")
     Path("bad.csv").write_text(Path("log.csv").read_text() + "shop 1,low,sell,lots,low\n")
 
     def files():
