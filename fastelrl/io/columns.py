@@ -113,7 +113,9 @@ def answering(header: Sequence[Hashable], name: Hashable, aliases: Iterable[str]
 def _candidates(header: Sequence[Hashable], named: Named) -> dict[str, list[list[int]]]:
     """For each heading of each role, the positions that answer to it."""
     found = {role: [answering(header, name) for name in names] for role, names in named.items()}
-    claimed = {places[0] for role in found.values() for places in role if places}
+    # A task may well be its own episode, but a column that is named for a value has no other role.
+    values = (found[role] for role in found if role not in ("episode", "unit"))
+    claimed = {places[0] for columns in values for places in columns if places}
     for role in ROLES:
         if role not in named and role != "unit":  # unasked, that is more likely kg than a bus
             places = answering(header, role, ALIASES.get(role, ()))

@@ -29,7 +29,7 @@ class Decoder:
 
     - `series`: a key for the task, unit and episode together;
     - `lacks`: a cell that the step needs is missing;
-    - `bare`: the row has a state, and neither an action nor a reward;
+    - `bare`: the row has a state, no action, and no reward but 0;
     - `clock N`: the time in the ignored column at position N.
     """
 
@@ -182,10 +182,9 @@ class Decoder:
         layout, no = self._layout, np.zeros(len(rows["row"]), bool)
         empty.pop("truncated", None)  # Gym sets it only on the step where time ran out
         bare = no
-        if layout.links_rows and (
-            decision := [*empty.get("action", {}).values(), *empty.get("reward", {}).values()]
-        ):
-            bare = rows["bare"] = np.logical_and.reduce(decision) & (rows["state"] != EMPTY)
+        if layout.links_rows and (decision := empty.get("action") or empty.get("reward")):
+            bare = np.logical_and.reduce([*decision.values(), rows["state"] != EMPTY])
+            rows["bare"] = bare = bare & ~(np.abs(rows.get("reward", 0)) > 0)
         excused = dict.fromkeys(("action", "reward", "terminated"), bare)
         excused["next_state"] = rows.get("terminated", no)
         lacks, unplaced = bare.copy(), no.copy()

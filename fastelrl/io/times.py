@@ -37,6 +37,7 @@ ORDERS = {
     "year first": ["%y-%m-%d"],
 }
 WEEK = re.compile(r"(\d{4})-?W(\d\d?)", re.IGNORECASE)
+SUFFIX = re.compile(r" UTC$|(?<=-\d\d)/\d{4}-\d\d-\d\d$")  # the latter ends a pandas period
 QUARTER = re.compile(r"(\d{4})[ -]?Q([1-4])", re.IGNORECASE)
 MOST_REMEMBERED = 20_000
 FORMAT_OPTION = "the `date_format` option (--date-format on the command line), such as %d/%m/%Y"
@@ -70,6 +71,9 @@ class Clock:
         """NaN where a cell is empty."""
         if isinstance(column.dtype, pd.PeriodDtype):
             column = column.dt.start_time
+        if getattr(column.dtype, "ordered", False) and column.cat.categories.dtype.kind == "O":
+            self._readings = {"number": np.asarray}
+            return np.where(column.isna(), np.nan, column.cat.codes)
         if column.dtype.kind in "Mm":
             return _days(column)
         faults = []
@@ -120,7 +124,9 @@ class Clock:
 
     def _text(self, value: Any) -> str:
         text = value.isoformat() if isinstance(value, date) else str(as_label(value))
-        return "" if text in self._numbers.missing else text
+        if text in self._numbers.missing:
+            return ""
+        return text if self._date_format else SUFFIX.sub("", text)
 
     def _date_readings(self) -> dict[str, Reading]:
         if self._date_format is not None:
@@ -155,10 +161,11 @@ class Clock:
 
 
 def _days(times: Any) -> Floats:
-    times = pd.Index(times)
-    if times.dtype.kind == "M":
-        times = pd.to_datetime(times, utc=True).tz_localize(None).to_numpy() - np.datetime64(0, "s")
-    return np.asarray(times / np.timedelta64(1, "D"), np.float64).copy()
+    """Of dates, in UTC if they have a zone, or of durations."""
+    if times.dtype.kind == "m":
+        return pd.TimedeltaIndex(times).to_numpy() / np.timedelta64(1, "D")
+    since = pd.DatetimeIndex(times).to_numpy("datetime64[us]") - np.datetime64(0, "us")
+    return since / np.timedelta64(1, "D")
 
 
 def _in_format(form: str, texts: np.ndarray) -> Floats:

@@ -1,5 +1,6 @@
 """States that rows enter, and that no row of any task leaves."""
 
+import warnings
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 from fastelrl.checks import Flags, Floats
 from fastelrl.mdp.counts import ENDING, Cells, sum_by
 from fastelrl.mdp.dynamics import Dynamics
+from fastelrl.mdp.labels import Label
 from fastelrl.mdp.model import MDP
 from fastelrl.planning import solve
 
@@ -44,6 +46,17 @@ def find_dead_ends(pooled: Cells, departures: np.ndarray) -> DeadEnds:
     stop_rate = max((n_stops + 1) / (arrivals[known].sum() + n_unleft + 1), LEAST_STOP_RATE)
     endings = unleft & (arrivals * np.log(stop_rate) < np.log(FALSE_ALARM / n_unleft))
     return DeadEnds(known, endings, unleft & ~endings, bool(n_ended.any() or endings.any()))
+
+
+def warn_of_endings(names: list[Label]) -> None:
+    listing = ", ".join(map(repr, names[:10])) + f" and {len(names) - 10:,} more" * (
+        len(names) > 10
+    )
+    warnings.warn(
+        "these states are entered again and again and never left, so they are taken to end the "
+        f"episode: {listing}. To say so yourself, mark the rows that enter them as terminated",
+        stacklevel=4,
+    )
 
 
 def with_endings(model: MDP, dead_ends: DeadEnds) -> MDP:

@@ -3,7 +3,6 @@
 import re
 import sys
 import threading
-import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -398,13 +397,7 @@ class Learner(Saveable):
         if new:
             self._announced = self._announced | {*new}
             names = self._coding.names("states")
-            listing = ", ".join(repr(names[code]) for code in new[:10])
-            warnings.warn(
-                f"these states are entered again and again and never left, so they are taken to "
-                f"end the episode: {listing}{f' and {len(new) - 10:,} more' * (len(new) > 10)}. "
-                "To say so yourself, mark the rows that enter them as terminated",
-                stacklevel=3,
-            )
+            dead_ends.warn_of_endings([names[code] for code in new])
 
     def _build_model(
         self,

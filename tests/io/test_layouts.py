@@ -138,6 +138,12 @@ def test_a_final_state_is_where_the_last_step_led_wherever_the_flag_is(
     assert log.summary.left_out == {FINAL: 3}
 
 
+def test_a_final_state_may_pay_nothing_but_no_more(read):
+    assert read(sample("final-observation").replace("out,,", "out,,0")).n_rows == 20
+    with pytest.raises(ValueError, match="line 4, column 'action'"):
+        read(sample("final-observation").replace("out,,", "out,,5"))
+
+
 def test_a_row_with_no_action_is_refused_within_an_episode(read):
     with pytest.raises(ValueError, match=r"line 4, column 'action'.*`missing`"):
         read(sample("final-observation").replace("a,1,", "a,0,"))

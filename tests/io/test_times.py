@@ -54,6 +54,10 @@ def test_without_time_the_refusal_leads_to_it(read):
         np.arange(12),
         np.arange(12) / 10,
         WEEKS,
+        WEEKS.to_period("W"),
+        WEEKS.strftime("%Y-%m-%d 00:00:00 UTC"),
+        pd.array(WEEKS, "timestamp[ns][pyarrow]"),
+        pd.array(WEEKS.date, "date32[pyarrow]"),
         pd.date_range("2023-11-30", periods=12, freq="ME"),
         pd.date_range("2024-03-27", periods=12, tz="Europe/Paris"),
         pd.period_range("2023-10", periods=12, freq="Q"),
@@ -71,6 +75,11 @@ def test_a_gap_in_a_regular_series_links_nothing(read, times, absent):
 def test_a_weekend_is_no_gap_in_working_days(read):
     frame = series(pd.bdate_range("2024-01-01", periods=20)).drop(10)
     assert links(read(frame.to_csv(), **BY_WEEK)) == chain(20, but=(9, 10))
+
+
+def test_an_ordered_categorical_gives_its_order():
+    seasons = pd.Categorical(["autumn", "spring", "summer"], ["spring", "summer", "autumn"], True)
+    assert links(fe.read_log(series(seasons), **BY_WEEK)) == [(1, 2), (2, 0)]
 
 
 def test_irregular_times_have_no_gaps(read):
@@ -136,6 +145,7 @@ def test_a_unit_s_series_carries_on_and_an_episode_s_ends(read):
     )
     assert (links(units), units.summary.n_endings) == ([(0, 2), (1, 3)], 0)
     assert episodes.summary.n_endings == 2
+    assert read(series([1, 2]).to_csv(), columns={"episode": "task"}).summary.n_endings == 1
 
 
 def test_rows_that_have_their_next_state_are_only_put_in_order(read):
