@@ -30,8 +30,8 @@ def match_rewards(table: "pd.DataFrame | pd.Series", coding: Coding, needed: Fla
     else:
         state = _codes(_long_labels(table, coding, "states"), states)
         action = _codes(_long_labels(table, coding, "actions"), actions)
-        reward = table[_heading(table, "reward")].to_numpy(na_value=np.nan)
-    reward = checks.float_array("rewards", reward, finite=False)
+        reward = table[_heading(table, "reward")].to_numpy()
+    reward = checks.float_array("rewards", np.where(pd.isna(reward), np.nan, reward), finite=False)
     given = (state != UNKNOWN) & (action != UNKNOWN) & ~np.isnan(reward)
     pair, reward = state[given] * len(actions) + action[given], reward[given]
 
@@ -69,7 +69,7 @@ def _from_wide(
     return (
         state[:, known].ravel(),
         action[:, known].ravel(),
-        table.loc[:, known].to_numpy(na_value=np.nan).ravel(),
+        table.loc[:, known].to_numpy().ravel(),
     )
 
 

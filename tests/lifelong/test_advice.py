@@ -93,6 +93,8 @@ def test_rewards_find_several_columns_by_name_and_may_lack_what_nobody_tried(sho
         (LONG[1:], "no number for state '10', action 'replace'"),
         (pd.concat([LONG, LONG[3:]]), "more than one number for state '3', action 'keep'"),
         (LONG.rename(columns={"state": "miles"}), r"needs the columns \['state'\]"),
+        (LONG.convert_dtypes().replace(-9, None), "no number for state '10', action 'replace'"),
+        (LONG.assign(reward="low"), "rewards must .* numbers"),
         (LONG.assign(reward=np.inf), "too large"),
         (pd.DataFrame(COSTS, columns=["keep", "renew"]), "no number .* 'replace'"),
     ],
