@@ -5,6 +5,7 @@ from itertools import product
 
 import mdpsolver
 import numpy as np
+import stormpy
 from quantecon.markov import DiscreteDP
 from scipy import sparse
 
@@ -89,3 +90,35 @@ def batched_numpy(transitions: np.ndarray, rewards: np.ndarray, gamma: float) ->
         moved = (greedy != policy).any(axis=1)
         left, rows, rewards, policy = left[moved], rows[moved], rewards[moved], greedy[moved]
     return values
+
+
+def storm(transitions, rewards: np.ndarray) -> dict[str, Entrant]:
+    """Total rewards of one sign, until an absorbing state. The answer's `get_values` are sizes."""
+    feasible = np.isfinite(rewards)
+    entries, paid = transitions[feasible.ravel()].tocoo(), rewards[feasible]
+    states, n_states = feasible.nonzero()[0], len(rewards)
+    builder = stormpy.datastructures.SparseMatrixBuilder[float](
+        columns=n_states, force_dimensions=True, has_custom_row_grouping=True
+    )
+    groups = np.searchsorted(states, np.arange(n_states))
+    builder.add_next_values(*(part.tolist() for part in (*entries.coords, entries.data, groups)))
+    leaving = states[entries.row][entries.col != states[entries.row]]
+    goals = np.setdiff1d(np.arange(n_states), leaving).tolist()
+    labels = stormpy.models.StateLabeling(n_states)
+    for label, members in (("goal", goals), ("init", [0])):
+        labels.add_label(label)
+        labels.set_states(label, stormpy.datastructures.BitVector(n_states, members))
+    earnings = stormpy.models.SparseRewardModel[float](None, np.abs(paid).tolist())
+    parts = stormpy.models.SparseModelComponents[float](builder.build(), labels, {"": earnings})
+    model = stormpy.models.SparseMdp[float](parts)
+    question = stormpy.parse_property(f'R{"max" if paid.max() > 0 else "min"}=? [F "goal"]')
+
+    def entrant(method: str) -> Entrant:
+        environment = stormpy.environments.sound()
+        settings = environment.solver().min_max()
+        settings.method = getattr(stormpy.environments.MinMaxMethod, method.upper())
+        settings.precision, settings.relative_termination_criterion = stormpy.Rational(TOL), False
+        return Entrant(lambda: stormpy.model_checking(model, question, environment=environment))
+
+    methods = ("topological", "optimistic_value_iteration")
+    return {f"Storm, {method.replace('_', ' ')}": entrant(method) for method in methods}
