@@ -24,12 +24,23 @@ from fastelrl.lifelong import (
 from fastelrl.lifelong.interaction import interact
 from fastelrl.mdp import MDP, Counts, Transitions, count, record
 from fastelrl.mdp.history import History
-from fastelrl.planning import Solution, backup, evaluate, normalized_score, solve, solve_batch
+from fastelrl.planning import (
+    AverageSolution,
+    Solution,
+    backup,
+    evaluate,
+    normalized_score,
+    solve,
+    solve_average,
+    solve_batch,
+    stationary,
+)
 
 __all__ = [
     "ELLA",
     "MBELRL",
     "MDP",
+    "AverageSolution",
     "BayesianMBELRL",
     "CompositeTask",
     "Counts",
@@ -62,7 +73,9 @@ __all__ = [
     "read_log",
     "record",
     "solve",
+    "solve_average",
     "solve_batch",
     "solve_composite",
+    "stationary",
     "transition_terms",
 ]

@@ -1,189 +1,299 @@
-"""Turns the matrices that users give `MDP` into checked ones of our own."""
+"""Turns the arrays that users give `MDP` into checked ones of our own."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastelrl import checks
-from fastelrl._kernels.arrays import compress, row_totals, sparse_row_totals
-from fastelrl.checks import MAX_MAGNITUDE, PROBABILITY_TOLERANCE, Flags, Floats
-from fastelrl.mdp.counts import check_size, sum_by
+from fastelrl._kernels import rows as kernel
+from fastelrl._kernels.model import Matrix
+from fastelrl.checks import MAX_MAGNITUDE, PROBABILITY_TOLERANCE, Flags, Floats, Indices
 from fastelrl.mdp.dynamics import Dynamics
 
-# With a smaller share of non-zeros, a backup over CSR is faster than one over the dense matrix.
-_SPARSE_SHARE = 0.2
+# Each state's first pair, and each pair's action, reward and row of the user's matrix. The pairs
+# of a terminal state have row -1.
+Pairs = tuple[Indices, Indices, Floats, Indices]
 
 
-def read_transitions(transitions: Any) -> tuple[Any, tuple[int, int]]:
-    """An (S*A, S) array, which may be the caller's, or a CSR matrix of our own; and (S, A)."""
-    if _is_sparse(transitions):
-        n_states = transitions.shape[-1]
-        n_rows = int(np.prod(transitions.shape[:-1]))
-        if transitions.ndim == 1 or n_states == 0 or n_rows % n_states:
-            raise ValueError(f"sparse transitions must be (S*A, S), not {transitions.shape}")
-        shape = check_size(n_states, n_rows // n_states)
-        return _canonical_csr("transitions", transitions), shape
-    if isinstance(transitions, list | tuple) and any(map(_is_sparse, transitions)):
-        raise ValueError(
-            "transitions is a list of sparse matrices; pass one (S*A, S) matrix with row s*A + a, "
-            "as scipy.sparse.hstack(transitions).reshape(-1, S) makes from one for each action"
-        )
-    array = checks.numeric_array("transitions", transitions)
-    if array.ndim != 3 or array.shape[0] != array.shape[2] or array.size == 0:
-        mend = ""
-        if array.ndim == 3 and array.size and array.shape[1] == array.shape[2]:
-            mend = "; if it is (A, S, S), pass transitions.transpose(1, 0, 2)"
-        raise ValueError(f"transitions must have shape (S, A, S), not {array.shape}{mend}")
-    checks.require_memory(8 * array.size, f"transitions of shape {array.shape}")
-    rows = checks.float_array("transitions", array, finite=False).reshape(-1, len(array))
-    return rows, array.shape[:2]
-
-
-def read_rewards(rewards: Any, shape: tuple[int, int]) -> tuple[Floats | None, Any]:
-    """A new (S, A) array and None, or None and an (S*A, S) matrix with one for each transition."""
-    n_states, n_actions = shape
-    matrix_shapes = ((n_states, n_actions, n_states), (n_states * n_actions, n_states))
-    if _is_sparse(rewards):
-        if rewards.shape in matrix_shapes:
-            return None, _canonical_csr("rewards", rewards)
-        if rewards.shape != shape:
-            raise ValueError(f"sparse rewards must be {matrix_shapes[1]}, not {rewards.shape}")
-        rewards = rewards.toarray()
-    array = checks.float_array("rewards", rewards, finite=False)
-    if array.shape == shape:
-        return array.copy(), None
-    if array.shape in matrix_shapes:
-        return None, array.reshape(matrix_shapes[1])
-    raise ValueError(f"rewards must have shape {shape} or {matrix_shapes[0]}, not {array.shape}")
-
-
-def forbidden_rows(rewards: Any) -> Flags:
-    """Rows of a per-transition reward matrix that are -inf throughout."""
-    return np.asarray((rewards == -np.inf).sum(axis=1)) == rewards.shape[1]
-
-
-def check_rewards(rewards: Floats) -> None:
-    """Expected rewards, with any leading axes before (S, A), may be -inf but not otherwise wild."""
-    bad = ~((np.abs(rewards) <= MAX_MAGNITUDE) | (rewards == -np.inf))
-    if bad.any():
-        raise ValueError(
-            f"rewards is {rewards[bad][0]} at {_name_pair(bad)}; it must be finite and at most "
-            f"{MAX_MAGNITUDE:g} in size, or -inf for an action that is not available"
-        )
-
-
-def read_ending(ending: ArrayLike | None, shape: tuple[int, ...]) -> Floats:
-    """A new array of chances. Rounding in `1 - transitions.sum(-1)` is forgiven."""
-    if ending is None:
-        return np.zeros(shape)
-    chances = checks.float_array("ending", ending, shape, finite=False)
-    bad = ~(np.abs(chances - 0.5) <= 0.5 + PROBABILITY_TOLERANCE)
-    if bad.any():
-        raise ValueError(f"ending is {chances[bad][0]} at {_name_pair(bad)}; it must be 0 to 1")
-    return chances.clip(0, 1)
-
-
-def normalised(rows: Any, ending: Floats, needed: Flags, dropped: Flags) -> tuple[Dynamics, Floats]:
-    """Our own copy of the rows, and their endings, scaled to sum to 1 together.
-
-    A row that is no distribution is refused if `needed`. Otherwise it ends at once, as do the
-    `dropped` ones.
-    """
-    totals = np.empty(ending.size)
-    is_dense = isinstance(rows, np.ndarray)
-    if is_dense:
-        squares = np.empty(ending.size)
-        n_entries = row_totals(rows, totals, squares)
-    else:
-        sparse_row_totals(rows.indptr, rows.data, totals)
-    totals += ending.ravel()
-    invalid = ~(np.abs(totals - 1) <= PROBABILITY_TOLERANCE)
-    refused = invalid.reshape(ending.shape) & needed
-    if refused.any():
-        raise ValueError(_explain_row(rows, ending, refused))
-    void = invalid | dropped.ravel()
-    totals[void] = 1
-    ending = np.where(void, 1.0, ending.ravel() / totals).reshape(ending.shape)
-
-    if is_dense and n_entries > min(_SPARSE_SHARE * rows.size, checks.MAX_INDEX):
-        data = rows / totals[:, None]
-        data[void] = squares[void] = 0
-        return Dynamics(rows.shape[1], data, squares=squares / totals**2), ending
-    if is_dense:
-        indptr = np.empty(len(rows) + 1, np.int32)
-        indices, data = np.zeros(n_entries, np.int32), np.zeros(n_entries)
-        compress(rows, indptr, indices, data)
-    else:
-        indptr, indices, data = rows.indptr, rows.indices, rows.data
-    data /= np.repeat(totals, np.diff(indptr))
-    dynamics = Dynamics(rows.shape[1], data, indptr, indices)
-    if void.any():
-        dynamics = _select(dynamics, ~np.repeat(void, np.diff(indptr)))
-    return dynamics, ending
-
-
-def fold_terminal(dynamics: Dynamics, terminal: Flags) -> tuple[Dynamics, Floats]:
-    """The matrix without its terminal columns, and each row's chance of entering one."""
-    if dynamics.indptr is None:
-        return replace(dynamics, data=dynamics.data * ~terminal), dynamics.data @ terminal
-    rows, columns, data = dynamics.entries()
-    enters = terminal[columns]
-    return _select(dynamics, ~enters), sum_by(rows, data * enters, dynamics.shape[0])
-
-
-def rewards_of_entries(dynamics: Dynamics, rewards: Any) -> tuple[Floats, Floats]:
-    """The reward of each of `dynamics.entries()`, and the expected reward of each row."""
-    rows, columns, data = dynamics.entries()
-    paid = np.asarray(rewards[rows, columns]) if len(rows) else np.zeros(0)
-    return paid, sum_by(rows, data * paid, dynamics.shape[0])
-
-
-def _select(dynamics: Dynamics, kept: Flags) -> Dynamics:
-    rows, columns, data = dynamics.entries()
-    return Dynamics.from_entries(dynamics.shape, rows[kept], columns[kept], data[kept])
-
-
-def _is_sparse(matrix: Any) -> bool:
+def is_sparse(matrix: Any) -> bool:
     return hasattr(matrix, "tocsr")  # scipy.sparse is slow to import
 
 
-def _canonical_csr(name: str, matrix: Any) -> Any:
-    from scipy.sparse import csr_array
-
+def read_matrix(name: str, matrix: Any) -> Any:
+    """A float64 array or CSR matrix, which may be the caller's own."""
+    if not is_sparse(matrix):
+        array = checks.numeric_array(name, matrix)
+        checks.require_memory(8 * array.size, f"{name} of shape {array.shape}")
+        return np.asarray(array, np.float64, order="C")
     if matrix.dtype.kind not in "biuf":
         raise TypeError(f"{name} must hold real numbers, not {matrix.dtype}")
-    if matrix.nnz > checks.MAX_INDEX:
+    if matrix.ndim == 1 or 0 in matrix.shape:
+        raise ValueError(f"sparse {name} must be a matrix with rows, not of shape {matrix.shape}")
+    if matrix.format != "csr":
+        matrix = matrix.copy()
+        if hasattr(matrix, "check_format"):  # converting trusts the indices
+            matrix.check_format()
+        matrix = matrix.astype(np.float64, copy=False).reshape(-1, matrix.shape[-1]).tocsr()
+    if len(matrix.indptr) != matrix.shape[0] + 1 or len(matrix.indices) != len(matrix.data):
+        raise ValueError(f"{name} is a damaged sparse matrix: its arrays do not fit its shape")
+    if len(matrix.data) > checks.MAX_INDEX:
         raise ValueError(f"{name} has {matrix.nnz:,} entries; the limit is {checks.MAX_INDEX:,}")
-    own = matrix.copy()
-    if hasattr(own, "check_format"):
-        own.check_format()
-    own = csr_array(own.astype(np.float64, copy=False).reshape(-1, matrix.shape[-1]))
-    own.sum_duplicates()
-    own.eliminate_zeros()
-    own.indptr = own.indptr.astype(np.int32, copy=False)
-    own.indices = own.indices.astype(np.int32, copy=False)
-    return own
+    return matrix
+
+
+def to_dense(name: str, matrix: Any) -> Floats:
+    """Of what `read_matrix` returned."""
+    if not is_sparse(matrix):
+        return matrix
+    checks.require_memory(8 * matrix.shape[0] * matrix.shape[1], f"dense {name}")
+    matrix = matrix.astype(np.float64)
+    matrix.check_format()
+    return matrix.toarray()
+
+
+def read_transitions(transitions: Any) -> tuple[Any, tuple[int, int]]:
+    """The (S*A, S) matrix, and (S, A)."""
+    if isinstance(transitions, list | tuple) and any(map(is_sparse, transitions)):
+        raise ValueError(
+            "transitions is a list of sparse matrices; for one an action, use MDP.from_actions"
+        )
+    rows = read_matrix("transitions", transitions)
+    shape = rows.shape
+    if len(shape) == 3 and shape[0] == shape[2] and rows.size:
+        return rows.reshape(-1, shape[0]), shape[:2]
+    if len(shape) == 2 and 0 not in shape and shape[0] % shape[1] == 0:
+        return rows, (shape[1], shape[0] // shape[1])
+    mend = ""
+    if len(shape) == 3 and rows.size and shape[1] == shape[2]:
+        mend = "; if it is (A, S, S), use MDP.from_actions or pass transitions.transpose(1, 0, 2)"
+    raise ValueError(f"transitions must have shape (S, A, S) or (S*A, S), not {shape}{mend}")
+
+
+def read_actions(name: str, matrices: Any) -> tuple[Any, tuple[int, int]]:
+    """From an (S, S) matrix for each action: the (A*S, S) matrix with row a*S + s, and (S, A)."""
+    if isinstance(matrices, np.ndarray) and matrices.dtype == object:
+        matrices = list(matrices)
+    if isinstance(matrices, list | tuple) and any(map(is_sparse, matrices)):
+        from scipy import sparse
+
+        parts = [read_matrix(f"{name}[{action}]", part) for action, part in enumerate(matrices)]
+        for action, part in enumerate(parts):
+            if not parts[0].shape == part.shape == part.shape[-1:] * 2:
+                raise ValueError(
+                    f"{name}[{action}] has shape {part.shape}; all must have the same, (S, S)"
+                )
+            parts[action] = sparse.csr_array(part)
+            parts[action].check_format()
+        return read_matrix(name, sparse.vstack(parts, "csr")), (parts[0].shape[0], len(parts))
+    stack = read_matrix(name, matrices)
+    if stack.ndim != 3 or stack.shape[1] != stack.shape[2] or not stack.size:
+        raise ValueError(f"{name} must be an (S, S) matrix for each action, not {stack.shape}")
+    return stack.reshape(-1, stack.shape[2]), (stack.shape[1], len(stack))
+
+
+def by_state(rewards: Any, shape: tuple[int, int]) -> Any:
+    """Rewards that come as a matrix for each action, with row s*A + a. Others pass unchanged."""
+    listed = isinstance(rewards, list | tuple) or getattr(rewards, "dtype", None) == np.dtype(
+        object
+    )
+    if not (listed and any(map(is_sparse, rewards))) and read_matrix("rewards", rewards).ndim != 3:
+        return rewards
+    paid, found = read_actions("rewards", rewards)
+    if found != shape:
+        raise ValueError(f"rewards has {found[1]} matrices of {found[0]} states, unlike matrices")
+    return paid[np.arange(paid.shape[0]).reshape(shape[::-1]).T.ravel()]
+
+
+def read_rewards(rewards: Any, shape: tuple[int, int]) -> tuple[Floats, Any]:
+    """An (S, A) array, and None.
+
+    Where each transition has a reward: 0, or -inf for rows that hold nothing else, and the matrix.
+    """
+    n_states, n_actions = shape
+    matrix_shapes = ((n_states, n_actions, n_states), (n_states * n_actions, n_states))
+    given = read_matrix("rewards", rewards)
+    if given.shape == shape and not is_sparse(given):
+        return given, None
+    if given.shape == shape[:1]:
+        return given.repeat(n_actions).reshape(shape), None
+    if given.shape in matrix_shapes:
+        if is_sparse(given):
+            given = given.copy()
+            given.check_format()
+            given.sum_duplicates()
+        given = given.reshape(matrix_shapes[1])
+        forbidden = np.asarray((given == -np.inf).sum(axis=1)) == n_states
+        return np.where(forbidden, -np.inf, 0).reshape(shape), given
+    if given.shape == shape:
+        return to_dense("rewards", given), None
+    raise ValueError(
+        f"rewards must have shape {shape}, {shape[:1]} or {matrix_shapes[0]}, not {given.shape}"
+    )
+
+
+def read_ending(ending: ArrayLike | None, shape: tuple[int, ...]) -> Floats | None:
+    """A new array of chances. Rounding in `1 - transitions.sum(-1)` is forgiven."""
+    if ending is None:
+        return None
+    chances = checks.float_array("ending", ending, shape, finite=False)
+    bad = ~(np.abs(chances - 0.5) <= 0.5 + PROBABILITY_TOLERANCE)
+    if bad.any():
+        place = _name_pair(bad) if bad.ndim == 2 else checks.place_of(bad)
+        raise ValueError(f"ending is {chances[bad][0]} at {place}; it must be 0 to 1")
+    return chances.clip(0, 1)
+
+
+def feasible_pairs(rewards: Floats, available: Flags | None, terminal: Flags | None) -> Pairs:
+    """From (S, A) rewards, which are -inf where an action is not available."""
+    pairs = kernel.feasible_pairs(rewards, available, terminal, MAX_MAGNITUDE)
+    if pairs is None:
+        rewards = rewards if available is None else np.where(available, rewards, -np.inf)
+        rewards = rewards if terminal is None else np.where(terminal[:, None], 0, rewards)
+        bad = wild(rewards)
+        if bad.any():
+            raise wild_reward(rewards[bad][0], _name_pair(bad))
+        raise no_action((rewards == -np.inf).all(axis=1).argmax())
+    return pairs
+
+
+def masked_rewards(rewards: Floats, available: Flags) -> Floats:
+    """The rewards that a mask hides, as one number if they are all the same."""
+    masked = ~available
+    alike = rewards.min(where=masked, initial=np.inf) >= rewards.max(where=masked, initial=-np.inf)
+    kept = rewards.flat[masked.argmax()] if alike else rewards
+    return np.where(wild(kept), -np.inf, kept)
+
+
+def listed_pairs(
+    states: Indices, actions: Indices, rewards: Floats, shape: tuple[int, int], terminal: Any
+) -> Pairs:
+    """From pairs in any order. It takes over the arrays of codes."""
+    rows = np.arange(len(states), dtype=np.int32)
+    if (
+        terminal is not None
+        or not -MAX_MAGNITUDE <= rewards.min() <= rewards.max() <= MAX_MAGNITUDE
+    ):
+        ended = np.zeros(shape[0], bool) if terminal is None else terminal
+        rows = rows[(rewards != -np.inf) & ~ended[states]]
+        for row in rows[wild(rewards[rows])][:1]:
+            raise wild_reward(rewards[row], f"state {states[row]}, action {actions[row]}")
+        extra = np.broadcast_to(ended[:, None], shape).nonzero() if ended.any() else (rows[:0],) * 2
+        states = np.concatenate([states[rows], extra[0]], dtype=np.int32)
+        actions = np.concatenate([actions[rows], extra[1]], dtype=np.int32)
+        rows = np.pad(rows, (0, len(extra[0])), constant_values=-1)
+        rewards = np.append(rewards, 0)[rows]
+    else:
+        rewards = rewards.copy()
+    first = kernel.first_pairs(states, actions, shape[0])
+    if first is None:
+        order = np.argsort(states.astype(np.int64) * shape[1] + actions, kind="stable")
+        states, actions, rewards, rows = states[order], actions[order], rewards[order], rows[order]
+        for i in np.flatnonzero((np.diff(states) == 0) & (np.diff(actions) == 0))[:1]:
+            raise ValueError(
+                f"states and actions list state {states[i]}, action {actions[i]} twice: "
+                f"at rows {rows[i]} and {rows[i + 1]}"
+            )
+        first = kernel.first_pairs(states, actions, shape[0])
+    for state in np.flatnonzero(first[1:] == first[:-1])[:1]:
+        raise no_action(state)
+    return first, actions, rewards, rows
+
+
+def distinct_rows(
+    name: str, given: Any, ending: Floats | None, pairs: Pairs, terminal: Flags | None
+) -> tuple[Matrix, Matrix | None]:
+    """Our own copy of each row that a pair uses, once. The pairs' rows are renumbered to match.
+
+    Entries that lead to terminal states count as endings, and come back as a second matrix.
+    """
+    first, actions, _, rows = pairs
+    if isinstance(given, np.ndarray):
+        reader = kernel.Reader(given, None, None, ending, given.shape[1])
+    else:
+        kind = np.int32 if given.indptr.dtype == given.indices.dtype == np.int32 else np.int64
+        indptr, indices = (
+            np.ascontiguousarray(part, kind) for part in (given.indptr, given.indices)
+        )
+        data = np.ascontiguousarray(given.data, np.float64)
+        reader = kernel.Reader(data, indptr, indices, ending, given.shape[1])
+    reader.deduplicate(rows)
+    fields = reader.copy(terminal, PROBABILITY_TOLERANCE, False)
+    if fields is None:
+        pair, row = (rows == reader.faulty).argmax(), reader.originals[reader.faulty]
+        place = f"state {np.searchsorted(first, pair, 'right') - 1}, action {actions[pair]}"
+        raise ValueError(
+            _explain_row(name, given, row, 0 if ending is None else ending[row], place)
+        )
+    matrix = _in_order(Matrix(*fields), given.shape[1])
+    if terminal is None:
+        return matrix, None
+    entering = Matrix(*reader.copy(~terminal, PROBABILITY_TOLERANCE, True))
+    ends = reader.originals < 0 if ending is None else np.append(ending, 1)[reader.originals] > 0
+    return matrix, _in_order(entering, given.shape[1])._replace(ending=ends)
+
+
+def unfolded(matrix: Matrix, entering: Matrix | None, n_states: int) -> tuple[Dynamics, Floats]:
+    """The distinct rows and their endings as they were given, terminal columns included."""
+    rows = Dynamics(n_states, *matrix[:3])
+    if entering is None:
+        return rows, np.zeros(rows.shape[0]) if matrix.ending is None else matrix.ending
+    entered = Dynamics(n_states, *entering[:3]).to_sparse()
+    whole = rows.to_sparse() + entered
+    ending = np.maximum(matrix.ending - entered.sum(axis=1), 0) * entering.ending
+    return Dynamics(n_states, whole.data, whole.indptr, whole.indices), ending
+
+
+def wild(rewards: Any) -> Flags:
+    return ~((np.abs(rewards) <= MAX_MAGNITUDE) | (rewards == -np.inf))
+
+
+def wild_reward(reward: float, place: str) -> ValueError:
+    return ValueError(
+        f"rewards is {reward} at {place}; it must be finite and at most "
+        f"{MAX_MAGNITUDE:g} in size, or -inf for an action that is not available"
+    )
+
+
+def no_action(state: Any) -> ValueError:
+    return ValueError(
+        f"state {state} has no available action: see `available` and any rewards of "
+        "-inf, or mark the state terminal"
+    )
+
+
+def _in_order(matrix: Matrix, n_states: int) -> Matrix:
+    if matrix.is_sorted:
+        return matrix
+    from scipy.sparse import csr_array
+
+    shape = len(matrix.indptr) - 1, n_states
+    rows = csr_array((matrix.data, matrix.indices, matrix.indptr), shape=shape)
+    rows.sum_duplicates()
+    return matrix._replace(data=rows.data, indptr=rows.indptr, indices=rows.indices, is_sorted=True)
 
 
 def _name_pair(marked: Flags) -> str:
-    *leading, state, action = np.unravel_index(marked.argmax(), marked.shape)
-    return "".join(f"MDP {index}, " for index in leading) + f"state {state}, action {action}"
+    return "state {}, action {}".format(*np.unravel_index(marked.argmax(), marked.shape))
 
 
-def _explain_row(rows: Any, ending: Floats, refused: Flags) -> str:
-    pair = int(refused.argmax())
-    row = rows[pair] if isinstance(rows, np.ndarray) else rows[[pair]].toarray()[0]
-    bad = ~((row >= 0) & (row < np.inf))
+def _explain_row(name: str, given: Any, row: int, ending: float, place: str) -> str:
+    if isinstance(given, np.ndarray):
+        columns, chances = np.arange(given.shape[1]), given[row]
+    else:
+        start, stop = given.indptr[row : row + 2]
+        columns, chances = given.indices[start:stop], given.data[start:stop]
+        inside = ((columns >= 0) & (columns < given.shape[1])).all()
+        if not (inside and 0 <= start <= stop <= len(given.data)):
+            return f"{name} is a damaged sparse matrix: an index at {place} is out of range"
+    bad = ~((chances >= 0) & (chances < np.inf))
     if bad.any():
         return (
-            f"transitions is {row[bad][0]} at {_name_pair(refused)}, next state {bad.argmax()}; "
+            f"{name} is {chances[bad][0]} at {place}, next state {columns[bad][0]}; "
             "it must be a probability"
         )
-    chance = ending.flat[pair]
-    with_ending = f" and its ending is {chance:.9g}" if chance else ""
+    with_ending = f" and its ending is {ending:.9g}" if ending else ""
     return (
-        f"transitions sums to {row.sum():.9g} at {_name_pair(refused)}{with_ending}; "
+        f"{name} sums to {chances.sum():.9g} at {place}{with_ending}; "
         "a row and its ending must sum to 1"
     )

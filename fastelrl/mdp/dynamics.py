@@ -1,4 +1,4 @@
-"""The transition matrix as the kernels read it."""
+"""The transition matrix with a row for every state and action."""
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
@@ -21,8 +21,6 @@ class Dynamics:
     Learned models give a little mass to every successor. So that their rows stay sparse, `spread`
     holds for each row a weight that all states share evenly, on top of the entries. An entry may
     then be negative, down to `-spread / S`.
-
-    A dense matrix may come with `squares`: at least each row's sum of squared entries.
     """
 
     n_states: int
@@ -30,10 +28,9 @@ class Dynamics:
     indptr: Indices | None = None
     indices: Indices | None = None
     spread: Floats | None = None
-    squares: Floats | None = None
 
     def __post_init__(self) -> None:
-        freeze(self.data, self.indptr, self.indices, self.spread, self.squares)
+        freeze(self.data, self.indptr, self.indices, self.spread)
 
     @classmethod
     def from_entries(
@@ -60,6 +57,22 @@ class Dynamics:
             return rows, columns, self.data[rows, columns]
         rows = np.repeat(np.arange(self.shape[0], dtype=np.int32), np.diff(self.indptr))
         return rows, self.indices, self.data
+
+    def take(self, rows: Indices) -> "Dynamics":
+        """These rows of a matrix with no spread. Row -1 is empty."""
+        if self.indptr is None:
+            checks.require_memory(8 * len(rows) * self.n_states, f"{len(rows):,} dense rows")
+            data = self.data[rows]
+            data[rows < 0] = 0
+            return Dynamics(self.n_states, data)
+        sizes = np.append(np.diff(self.indptr), 0)[rows]
+        starts = np.append(0, np.cumsum(sizes))
+        if starts[-1] > checks.MAX_INDEX:
+            raise ValueError(f"the rows have {starts[-1]:,} entries, over {checks.MAX_INDEX:,}")
+        checks.require_memory(28 * starts[-1], f"a sparse matrix of {starts[-1]:,} entries")
+        places = np.arange(starts[-1]) + np.repeat(self.indptr[rows] - starts[:-1], sizes)
+        indices = np.asarray(self.indices)[places]
+        return Dynamics(self.n_states, self.data[places], starts.astype(np.int32), indices)
 
     def to_dense(self) -> Floats:
         n_rows, n_states = self.shape

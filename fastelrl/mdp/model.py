@@ -1,6 +1,6 @@
 """A finite Markov decision process."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, Self
@@ -10,8 +10,10 @@ from numpy.typing import ArrayLike
 
 from fastelrl import checks
 from fastelrl._kernels.arrays import freeze
-from fastelrl.checks import Flags, Floats, Seed
-from fastelrl.mdp import building, gym, sampling
+from fastelrl._kernels.model import Matrix, Model
+from fastelrl.checks import Flags, Floats, Indices, Seed
+from fastelrl.mdp import building, gym, sampling, search
+from fastelrl.mdp.counts import sum_by
 from fastelrl.mdp.dynamics import Dynamics
 from fastelrl.mdp.outcomes import Outcomes
 from fastelrl.mdp.transitions import Transitions
@@ -24,11 +26,13 @@ if TYPE_CHECKING:
 class MDP:
     """A finite MDP. It checks and copies its input, and cannot be changed afterwards.
 
+    It keeps only the available actions, and each distinct row of the transitions once.
+
     Args:
-        transitions: An (S, A, S) array, or a SciPy sparse (S*A, S) matrix with row `s*A + a`.
+        transitions: (S, A, S), or (S*A, S) with row `s*A + a`, which may be SciPy sparse.
             Rows within 1e-5 of a distribution are renormalised in float64.
-        rewards: (S, A), or one for each transition, shaped like `transitions`. A reward of -inf
-            makes its action unavailable.
+        rewards: (S, A), (S,), or one for each transition, shaped like `transitions`. A reward of
+            -inf makes its action unavailable.
         gamma: The discount, from 0 to 1.
         initial: (S,) start distribution; uniform by default.
         terminal: (S,) bool. Entering such a state ends the episode, and its own value is 0.
@@ -40,17 +44,18 @@ class MDP:
         n_states, n_actions, gamma, initial, available, reward_noise: As given.
         rewards: (S, A) expected rewards.
         ending: (S, A) chance of ending, which includes that of entering a terminal state.
+        states, actions: The labels of a model that `from_function` made; otherwise None.
     """
 
     n_states: int
     n_actions: int
     gamma: float
-    rewards: Floats
-    ending: Floats
     reward_noise: float
-    dynamics: Dynamics
-    choice_rewards: Floats  # -inf where unavailable, so that a plain maximum honours the mask
+    compact: Model  # what the planner reads
     _list_outcomes: Callable[[], Outcomes]
+    states: tuple[Hashable, ...] | None = None
+    actions: tuple[Hashable, ...] | None = None
+    _masked_rewards: Floats | None = None
 
     def __init__(
         self,
@@ -64,43 +69,192 @@ class MDP:
         available: ArrayLike | None = None,
         reward_noise: float = 0.0,
     ) -> None:
-        gamma = checks.real_number("gamma", gamma, 0, 1)
-        reward_noise = checks.real_number("reward_noise", reward_noise, 0)
         rows, shape = building.read_transitions(transitions)
-        expected, per_transition = building.read_rewards(rewards, shape)
-        if initial is not None:
-            initial = checks.distribution("initial", initial, shape[0])
-        stops = np.zeros(shape, bool)
-        if terminal is not None:
-            terminal = checks.flag_array("terminal", terminal, shape[:1])
-            stops[terminal] = True
-        allowed = np.ones(shape, bool)
-        if available is not None:
-            allowed = checks.flag_array("available", available, shape)
-        if expected is None:
-            allowed &= ~building.forbidden_rows(per_transition).reshape(shape)
-        else:
-            allowed &= expected != -np.inf
-
-        chances = building.read_ending(ending, shape)
-        dynamics, chances = building.normalised(rows, chances, allowed & ~stops, stops)
-        paid = None
-        if expected is None:
-            paid, flat = building.rewards_of_entries(dynamics, per_transition)
-            expected = flat.reshape(shape)
-        expected[stops] = 0
-        expected[~allowed & np.isnan(expected)] = -np.inf
-        building.check_rewards(expected)
-        allowed = (allowed & (expected != -np.inf)) | stops
-        require_an_action(allowed)
-
-        list_outcomes = partial(Outcomes.of_model, dynamics, expected, chances, paid, terminal)
-        if terminal is not None:
-            dynamics, entering = building.fold_terminal(dynamics, terminal)
-            chances = np.minimum(chances + entering.reshape(shape), 1)
-        self._fill(
-            dynamics, expected, gamma, initial, chances, allowed, reward_noise, list_outcomes
+        self._read_tables(
+            rows, False, shape, rewards, gamma, initial, terminal, ending, available, reward_noise
         )
+
+    @classmethod
+    def from_actions(
+        cls,
+        matrices: Any,
+        rewards: Any,
+        gamma: float,
+        *,
+        initial: ArrayLike | None = None,
+        terminal: ArrayLike | None = None,
+        ending: ArrayLike | None = None,
+        available: ArrayLike | None = None,
+        reward_noise: float = 0.0,
+    ) -> Self:
+        """The model with an (S, S) matrix for each action. Other arguments are as in `MDP`.
+
+        Args:
+            matrices: An (A, S, S) array, or a list of matrices, dense or sparse.
+            rewards: (S, A), (S,), or one for each transition, laid out like `matrices`.
+        """
+        rows, shape = building.read_actions("matrices", matrices)
+        rewards = building.by_state(rewards, shape)
+        mdp = cls.__new__(cls)
+        mdp._read_tables(
+            rows, True, shape, rewards, gamma, initial, terminal, ending, available, reward_noise
+        )
+        return mdp
+
+    @classmethod
+    def from_pairs(
+        cls,
+        states: ArrayLike,
+        actions: ArrayLike,
+        transitions: Any,
+        rewards: ArrayLike,
+        gamma: float,
+        *,
+        n_actions: int | None = None,
+        initial: ArrayLike | None = None,
+        terminal: ArrayLike | None = None,
+        ending: ArrayLike | None = None,
+        reward_noise: float = 0.0,
+    ) -> Self:
+        """The model with only these L state-action pairs. Other arguments are as in `MDP`.
+
+        Args:
+            states, actions: (L,) codes, in any order. A terminal state needs no pair.
+            transitions: (L, S), dense or sparse.
+            rewards, ending: (L,).
+            n_actions: By default, one more than the highest action.
+        """
+        rows = building.read_matrix("transitions", transitions)
+        if rows.ndim != 2 or 0 in rows.shape:
+            raise ValueError(f"transitions must be (L, S), a row for each pair, not {rows.shape}")
+        size, n_states = rows.shape[:1], checks.whole_number("the number of states", rows.shape[1])
+        most = (
+            checks.MAX_INDEX if n_actions is None else checks.whole_number("n_actions", n_actions)
+        )
+        sources = checks.index_array(
+            "states", checks.numeric_array("states", states, size), n_states
+        )
+        codes = checks.index_array("actions", checks.numeric_array("actions", actions, size), most)
+        shape = n_states, int(codes.max()) + 1 if n_actions is None else most
+        paid = checks.float_array("rewards", rewards, size, finite=False)
+        stops = None if terminal is None else checks.flag_array("terminal", terminal, shape[:1])
+        pairs = building.listed_pairs(sources, codes, paid, shape, stops)
+        del sources
+        chances, mdp = building.read_ending(ending, size), cls.__new__(cls)
+        mdp._keep("transitions", rows, chances, pairs, shape, gamma, initial, stops, reward_noise)
+        return mdp
+
+    @classmethod
+    def from_function(
+        cls,
+        outcomes: Callable[[Any, Any], Iterable[tuple[float, Any, float, bool]]],
+        start: Any,
+        actions: Iterable[Hashable] | Callable[[Any], Iterable[Hashable]],
+        gamma: float,
+        *,
+        max_states: int = 2_000_000,
+    ) -> Self:
+        """The model of all the states that can be reached from `start`.
+
+        States and actions are any hashable values. Their codes are their places in `mdp.states`
+        and `mdp.actions`, in the order in which they were found.
+
+        Args:
+            outcomes: `outcomes(state, action)` yields `(chance, next_state, reward, terminated)`.
+                It is not called for a state that only terminated steps enter.
+            start: A state, or a dict from states to their chances.
+            actions: A list, or a function from a state to a list. A state with none is terminal.
+            max_states: A search that finds more is refused, since it may never end.
+        """
+        gamma = checks.real_number("gamma", gamma, 0, 1)
+        found = search.search(
+            outcomes, start, actions, checks.whole_number("max_states", max_states)
+        )
+        transitions, rewards, ending = found.outcomes.to_matrices(len(found.states))
+        mdp = cls.from_pairs(
+            *(found.pair_states, found.pair_actions, transitions, rewards, gamma),
+            n_actions=len(found.actions),
+            initial=found.initial,
+            terminal=found.terminal,
+            ending=ending,
+        )
+        mdp.__dict__.update(
+            states=found.states, actions=found.actions, _list_outcomes=found.of_every_pair
+        )
+        return mdp
+
+    def _read_tables(
+        self,
+        rows: Any,
+        by_action: bool,
+        shape: tuple[int, int],
+        rewards: Any,
+        gamma: float,
+        initial: ArrayLike | None,
+        terminal: ArrayLike | None,
+        ending: ArrayLike | None,
+        available: ArrayLike | None,
+        reward_noise: float,
+    ) -> None:
+        """From a row for every state and action: row `a*S + s` if `by_action`, or `s*A + a`."""
+        checks.whole_number("n_states * n_actions", shape[0] * shape[1])
+        expected, paid = building.read_rewards(rewards, shape)
+        stops = None if terminal is None else checks.flag_array("terminal", terminal, shape[:1])
+        chances = building.read_ending(ending, shape)
+        allowed = None if available is None else checks.flag_array("available", available, shape)
+        pairs = building.feasible_pairs(expected, allowed, stops)
+        if by_action:
+            states, actions = np.divmod(pairs[3], shape[1])
+            pairs[3][:] = np.where(states < 0, -1, actions * shape[0] + states)
+        if chances is not None:
+            chances = chances.ravel("F" if by_action else "C")
+        name = "matrices" if by_action else "transitions"
+        self._keep(name, rows, chances, pairs, shape, gamma, initial, stops, reward_noise, paid)
+        if allowed is not None:
+            self.__dict__["_masked_rewards"] = building.masked_rewards(expected, allowed)
+
+    def _keep(
+        self,
+        name: str,
+        given: Any,
+        ending: Floats | None,
+        pairs: building.Pairs,
+        shape: tuple[int, int],
+        gamma: float,
+        initial: ArrayLike | None,
+        terminal: Flags | None,
+        reward_noise: float,
+        paid: Any = None,
+    ) -> None:
+        """`paid` has a reward for each transition, in place of those of the pairs."""
+        fields = self.__dict__
+        fields["gamma"] = gamma = checks.real_number("gamma", gamma, 0, 1)
+        fields["reward_noise"] = checks.real_number("reward_noise", reward_noise, 0)
+        fields["n_states"], fields["n_actions"] = shape
+        if initial is not None:
+            fields["initial"] = checks.frozen(checks.distribution("initial", initial, shape[0]))
+        matrix, entering = building.distinct_rows(name, given, ending, pairs, terminal)
+        first, actions, rewards, rows = pairs
+        every = len(rewards) == shape[0] * shape[1]
+        shared = None if rows[-1] == len(rows) - 1 else rows
+        model = Model(
+            matrix,
+            rewards,
+            gamma,
+            shape[1],
+            None if every else first,
+            None if every else actions,
+            shared,
+        )
+        if paid is not None:
+            dynamics = building.unfolded(matrix, entering, shape[0])[0].take(_row_table(model))
+            sources, successors, chances = dynamics.entries()
+            paid = np.asarray(paid[sources, successors], float).ravel() if len(sources) else chances
+            expected = sum_by(sources, chances * paid, dynamics.shape[0]).reshape(shape)
+            building.feasible_pairs(expected + model.table(rewards, -np.inf), None, terminal)
+            model = model.paying(expected[model.table(rewards == 0, False)], gamma)
+        fields["compact"] = model
+        fields["_list_outcomes"] = partial(_list_outcomes, model, entering, paid, terminal)
 
     @classmethod
     def from_parts(
@@ -113,39 +267,28 @@ class MDP:
         ending: Floats | None = None,
         available: Flags | None = None,
         reward_noise: float = 0.0,
-        list_outcomes: Callable[[], Outcomes] | None = None,
     ) -> Self:
         """Internal. Takes over, unchecked, C-ordered arrays that the package made."""
-        ending = np.zeros(rewards.shape) if ending is None else ending
-        list_outcomes = list_outcomes or partial(Outcomes.of_model, dynamics, rewards, ending)
+        chances = np.zeros(rewards.shape) if ending is None else ending
+        freeze(initial, rewards, chances, available)
         mdp = cls.__new__(cls)
-        mdp._fill(dynamics, rewards, gamma, initial, ending, available, reward_noise, list_outcomes)
-        return mdp
-
-    def _fill(
-        self,
-        dynamics: Dynamics,
-        rewards: Floats,
-        gamma: float,
-        initial: Floats | None,
-        ending: Floats,
-        available: Flags | None,
-        reward_noise: float,
-        list_outcomes: Callable[[], Outcomes],
-    ) -> None:
-        choice_rewards = rewards if available is None else np.where(available, rewards, -np.inf)
-        freeze(initial, rewards, ending, available, choice_rewards)
-        fields = self.__dict__
+        fields = mdp.__dict__
         fields["n_states"], fields["n_actions"] = rewards.shape
-        fields["gamma"], fields["dynamics"], fields["ending"] = gamma, dynamics, ending
-        fields["rewards"], fields["choice_rewards"] = rewards, choice_rewards
-        fields["reward_noise"], fields["_list_outcomes"] = reward_noise, list_outcomes
+        fields["gamma"], fields["dynamics"], fields["ending"] = gamma, dynamics, chances
+        fields["rewards"], fields["reward_noise"] = rewards, reward_noise
+        fields["_list_outcomes"] = partial(Outcomes.of_model, dynamics, rewards, chances)
         if initial is not None:
             fields["initial"] = initial
         if available is not None:
-            fields["available"] = available
+            fields["available"], rewards = available, np.where(available, rewards, -np.inf)
+        matrix = Matrix(
+            *(dynamics.data, dynamics.indptr, dynamics.indices, dynamics.spread),
+            None if ending is None else ending.ravel(),
+        )
+        fields["compact"] = Model(matrix, rewards.ravel(), gamma, rewards.shape[1])
+        return mdp
 
-    # These defaults wait until they are read: making them takes as long as a tiny solve.
+    # These have an entry for every state and action, so they are made only when they are read.
 
     @cached_property
     def initial(self) -> Floats:
@@ -153,7 +296,32 @@ class MDP:
 
     @cached_property
     def available(self) -> Flags:
-        return checks.frozen(np.ones(self.rewards.shape, bool))
+        return checks.frozen(self.compact.table(self.compact.rewards > -np.inf, False))
+
+    @cached_property
+    def rewards(self) -> Floats:
+        if self._masked_rewards is None:
+            return self.choice_rewards
+        return checks.frozen(np.where(self.available, self.choice_rewards, self._masked_rewards))
+
+    @cached_property
+    def choice_rewards(self) -> Floats:
+        """Internal. -inf where unavailable, so that a plain maximum honours the mask."""
+        return checks.frozen(self.compact.table(self.compact.rewards, -np.inf))
+
+    @cached_property
+    def ending(self) -> Floats:
+        rows, chances = _row_table(self.compact), self.compact.matrix.ending
+        table = (rows < 0).astype(float) if chances is None else np.append(chances, 1)[rows]
+        return checks.frozen(table.reshape(self.n_states, self.n_actions))
+
+    @cached_property
+    def dynamics(self) -> Dynamics:
+        """Internal. The rows of unavailable actions are empty."""
+        rows = Dynamics(self.n_states, *self.compact.matrix[:3])
+        if self.compact.rows is None and self.compact.first is None:
+            return rows
+        return rows.take(_row_table(self.compact))
 
     @classmethod
     def from_gymnasium(cls, env: Any, gamma: float) -> Self:
@@ -164,7 +332,8 @@ class MDP:
         `initial_state_distrib`, or uniform if it has none.
         """
         outcomes, n_actions, initial = gym.read_table(env)
-        transitions, rewards, ending = outcomes.to_matrices(n_actions)
+        transitions, rewards, ending = outcomes.to_matrices((len(outcomes.starts) - 1) // n_actions)
+        rewards, ending = rewards.reshape(-1, n_actions), ending.reshape(-1, n_actions)
         mdp = cls(transitions, rewards, gamma, initial=initial, ending=ending)
         mdp.__dict__["outcomes"] = outcomes
         return mdp
@@ -178,14 +347,18 @@ class MDP:
         """New (S, A, S) transitions and (S, A) expected rewards.
 
         A row sums to the chance of carrying on, so `V = max(R + gamma P V)` over the available
-        actions. With `ending`, they build the same model again.
+        actions. One that was given as unavailable has an empty row and a reward of -inf. With
+        `ending`, they build the same model again.
         """
         shape = (self.n_states, self.n_actions, self.n_states)
-        return self.dynamics.to_dense().reshape(shape), self.rewards.copy()
+        return self.dynamics.to_dense().reshape(shape), self._exported_rewards()
 
     def to_sparse(self) -> tuple["csr_array", Floats]:
         """As `to_dense`, with the transitions as a sparse (S*A, S) array."""
-        return self.dynamics.to_sparse(), self.rewards.copy()
+        return self.dynamics.to_sparse(), self._exported_rewards()
+
+    def _exported_rewards(self) -> Floats:
+        return (self.rewards if self.compact.first is None else self.choice_rewards).copy()
 
     def sample(
         self,
@@ -210,7 +383,17 @@ class MDP:
 def require_an_action(available: Flags) -> None:
     stuck = ~available.any(axis=1)
     if stuck.any():
-        raise ValueError(
-            f"state {stuck.argmax()} has no available action: see `available` and any rewards of "
-            "-inf, or mark the state terminal"
-        )
+        raise building.no_action(stuck.argmax())
+
+
+def _row_table(model: Model) -> Indices:
+    """The row of pair `s*A + a` in the model's matrix, or -1 if it is not available."""
+    return model.table(model.row_numbers(), -1).ravel()
+
+
+def _list_outcomes(
+    model: Model, entering: Matrix | None, paid: Floats | None, terminal: Flags | None
+) -> Outcomes:
+    distinct, ending = building.unfolded(model.matrix, entering, model.n_states)
+    rows, rewards = _row_table(model), model.table(model.rewards, -np.inf)
+    return Outcomes.of_model(distinct.take(rows), rewards, ending[rows], paid, terminal)

@@ -72,16 +72,12 @@ class Outcomes:
         """The pair that each outcome belongs to."""
         return np.repeat(np.arange(len(self.starts) - 1, dtype=np.int32), np.diff(self.starts))
 
-    def to_matrices(self, n_actions: int) -> tuple[Any, Floats, Floats]:
-        """The transitions, rewards and ending that `MDP` takes."""
+    def to_matrices(self, n_states: int) -> tuple[Any, Floats, Floats]:
+        """The transitions, expected reward and ending of each pair."""
         from scipy.sparse import coo_array
 
         n_pairs = len(self.starts) - 1
         entries = (self.probability * ~self.ends, (self.pair, self.next_state))
         rewards = sum_by(self.pair, self.probability * self.reward, n_pairs)
         ending = sum_by(self.pair, self.probability * self.ends, n_pairs)
-        return (
-            coo_array(entries, shape=(n_pairs, n_pairs // n_actions)),
-            rewards.reshape(-1, n_actions),
-            ending.reshape(-1, n_actions),
-        )
+        return coo_array(entries, shape=(n_pairs, n_states)), rewards, ending

@@ -1,97 +1,87 @@
 """Many MDPs in one call."""
 
+import os
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from fastelrl import checks
+from fastelrl._kernels.model import MAX_CONTRACTION
 from fastelrl._kernels.planning import stack as kernel
-from fastelrl._kernels.planning.bellman import MAX_CONTRACTION, is_small
-from fastelrl.checks import Floats
-from fastelrl.mdp import MDP
+from fastelrl.mdp.stacks import Stack
 from fastelrl.planning.solution import Solution
 from fastelrl.planning.solver import is_sound, plan, warn_of_error
 
+# Models with transitions of their own are solved side by side up to this many states.
+_SIDE_BY_SIDE = 160
+_LIMITS = checks.PROBABILITY_TOLERANCE, checks.MAX_MAGNITUDE, MAX_CONTRACTION
+
 
 def solve_batch(
-    transitions: ArrayLike,
+    transitions: Any,
     rewards: ArrayLike,
     gamma: ArrayLike,
     *,
     tol: float = 1e-6,
     ending: ArrayLike | None = None,
     available: ArrayLike | None = None,
+    horizon: int | None = None,
+    n_jobs: int = 1,
 ) -> Solution:
-    """Solves a stack of MDPs of one size. Every attribute of the result has a leading axis.
+    """Solves N MDPs of one size. Every attribute of the result has a leading axis.
 
-    The arguments mean what they do in `MDP` and `solve`.
+    The arguments mean what they do in `MDP` and `solve`. Any array may lack the leading axis, and
+    is then shared by all the models.
 
     Args:
-        transitions: (N, S, A, S).
+        transitions: (N, S, A, S). Shared ones may also be a sparse (S*A, S) matrix.
         rewards: (N, S, A), or (N, S, A, S) with one for each transition.
-        gamma: One discount for all, or (N,).
+        gamma: (N,).
         ending: (N, S, A).
         available: (N, S, A) bool.
+        n_jobs: The number of threads, or -1 for one a core. The result does not depend on it.
     """
     tol = checks.real_number("tol", tol, 0, np.inf)
-    stack = checks.float_array("transitions", transitions, finite=False)
-    if stack.ndim != 4 or stack.shape[1] != stack.shape[3] or 0 in stack.shape[1:]:
-        swapped = stack.ndim == 4 and stack.shape[2] == stack.shape[3]
-        mend = "; if it is (N, A, S, S), pass transitions.transpose(0, 2, 1, 3)" * swapped
-        raise ValueError(f"transitions must have shape (N, S, A, S), not {stack.shape}{mend}")
-    shape = stack.shape[:3]
-    paid = checks.float_array("rewards", rewards, finite=False)
-    if paid.shape not in (shape, stack.shape):
-        raise ValueError(f"rewards must have shape {shape} or {stack.shape}, not {paid.shape}")
-    gammas = _read_gammas(gamma, len(stack))
-    chances = None if ending is None else checks.float_array("ending", ending, shape, finite=False)
-    allowed = None if available is None else checks.flag_array("available", available, shape)
-
-    expected = paid if paid.ndim == 3 else _expected_rewards(stack, paid, chances)
-    if allowed is not None:
-        expected = np.where(allowed, expected, -np.inf)
+    horizon = None if horizon is None else checks.whole_number("horizon", horizon, 0)
+    n_jobs = (os.cpu_count() or 1) if n_jobs == -1 else checks.whole_number("n_jobs", n_jobs)
+    stack = Stack(transitions, rewards, gamma, ending, available, _SIDE_BY_SIDE)
+    n_models, n_states, _ = shape = stack.rewards.shape
+    steps = () if horizon is None else (horizon,)
+    checks.require_memory(8 * n_models * n_states * (shape[2] + 2 + sum(steps)), "the solutions")
     results = values, policy, q_values, bounds, n_iter = (
         np.empty(shape[:2]),
-        np.empty(shape[:2], np.intp),
+        np.empty((n_models, *steps, n_states), np.intp),
         np.empty(shape),
-        np.empty(len(stack)),
-        np.zeros(len(stack), np.intp),
+        np.empty(n_models),
+        np.zeros(n_models, np.intp),
     )
-    if len(stack) and is_small(*shape[1:]):
-        limits = checks.PROBABILITY_TOLERANCE, checks.MAX_MAGNITUDE, MAX_CONTRACTION
-        kernel.solve(stack, expected, chances, gammas, tol or np.inf, *limits, *results)
 
-    # The kernel leaves whatever is large, undiscounted or doubtful to the general path.
-    for index in np.flatnonzero(n_iter == 0):
-        try:
-            options = {"ending": _item(chances, index), "available": _item(allowed, index)}
-            mdp = MDP(stack[index], paid[index], gammas[index], **options)
-            one = plan(mdp, "auto", tol, None, checks.MAX_INDEX)
-        except ValueError as error:
-            raise ValueError(f"in MDP {index}, {error}") from None
-        values[index], policy[index], q_values[index] = one.values, one.policy, one.q_values
-        bounds[index], n_iter[index] = one.error_bound, one.n_iter
+    def solve_part(part: slice) -> None:
+        if horizon != 0 and stack.shared:
+            kernel.solve(stack, stack.shared, part, horizon or -1, (tol, *_LIMITS), results)
+        if horizon != 0 and n_states <= _SIDE_BY_SIDE:
+            kernel.solve(stack, None, part, horizon or -1, (tol, *_LIMITS), results)
+        # The kernel leaves whatever is large, slow, undiscounted or doubtful to the general path.
+        for index in part.start + np.flatnonzero(n_iter[part] == 0):
+            try:
+                one = plan(stack.model(index), "auto", tol, None, checks.MAX_INDEX, horizon)
+            except ValueError as error:
+                raise ValueError(f"in MDP {index}, {error}") from None
+            values[index], policy[index], q_values[index] = one.values, one.policy, one.q_values
+            bounds[index], n_iter[index] = one.error_bound, one.n_iter
+
+    if n_jobs == 1:
+        solve_part(slice(0, n_models))
+    else:
+        # Parts are short, so that threads finish together and Ctrl-C does not wait long.
+        grain = kernel.N_SHARED if stack.shared else 4 if n_states <= _SIDE_BY_SIDE else 1
+        size = min(n_models / (4 * n_jobs), 2e6 / (n_states**2 * shape[2] * sum(steps, 1)))
+        size = grain * (int(size) // grain + 1)
+        with ThreadPoolExecutor(n_jobs) as threads:
+            list(threads.map(solve_part, [slice(i, i + size) for i in range(0, n_models, size)]))
     converged = bounds <= tol if tol else is_sound(values, bounds)
     if not converged.all():
         warn_of_error(bounds.max(), tol, f"rounding allows no less in MDP {bounds.argmax()}")
     return Solution(values, policy, converged, bounds, n_iter, q_values.view)
-
-
-def _read_gammas(gamma: Any, n_models: int) -> Floats:
-    if np.ndim(gamma) == 0:
-        return np.full(n_models, checks.real_number("gamma", np.asarray(gamma).item(), 0, 1))
-    gammas = checks.float_array("gamma", gamma, (n_models,))
-    checks.refuse_where((gammas < 0) | (gammas > 1), "gamma", gammas, "between 0 and 1")
-    return gammas
-
-
-def _expected_rewards(transitions: Floats, rewards: Floats, ending: Floats | None) -> Floats:
-    """NaN wherever anything is irregular, so that `MDP` gets to judge it."""
-    with np.errstate(all="ignore"):
-        totals = np.einsum("nsat->nsa", transitions) + (0 if ending is None else ending)
-        return np.einsum("nsat,nsat->nsa", transitions, rewards) / totals
-
-
-def _item(stack: np.ndarray | None, index: np.integer) -> Any:
-    return None if stack is None else stack[index]

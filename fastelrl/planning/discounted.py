@@ -1,142 +1,152 @@
-"""Methods for models whose backup contracts.
+"""Methods for models whose backup contracts. "auto" takes the first of these that applies:
+
+    at most 64 states                    exact policy iteration, in one call
+    acyclic, but for self-loops          one pass, successors first
+    only small components                sweeps of each in turn, successors first
+    slow to mix, and all value in goals  sweeps outwards from the goals, then as below
+    any other                            policy iteration, with rough evaluations at first
 
 Each improves the values in its own way between true backups, and those alone decide when to stop.
 """
 
-from functools import reduce
+from typing import Any
 
 import numpy as np
 
-from fastelrl._kernels.planning import graph, small, sweeps
-from fastelrl._kernels.planning.bellman import Model
+from fastelrl._kernels.model import Model
+from fastelrl._kernels.planning import ordered, small
+from fastelrl._kernels.planning.bellman import greedy, q_of
 from fastelrl._kernels.planning.iterate import Iterate
+from fastelrl._kernels.planning.sweeps import Sweeps, outwards
 from fastelrl.checks import Floats
 from fastelrl.planning.linear import PolicySolver
 from fastelrl.planning.solution import Result
 
 # Rounds without a new least residual, after which one near the rounding level is final.
 _PATIENCE = 10
-# BiCGSTAB is poor where values flow far. Beyond this many products, sweeps get equal time.
-_MANY_PRODUCTS = 60
-# Up to this contraction, plain steps finish before sweeps repay their set-up, but for goals.
-_SHORT_SIGHTED = 0.93
 
 
-def solve(model: Model, method: str, start: Floats | None, tol: float, max_iter: int) -> Result:
-    if method in ("auto", "policy_iteration") and model.is_small:
-        return small.solve(model, start, tol, max_iter)[:4]
+def solve(
+    model: Model, method: str, start: Floats | None, tol: float, max_iter: int, enough: float = 0
+) -> Result:
+    """It stops at an error of `tol`, or at a residual of `enough`."""
+    if method in ("auto", "policy_iteration") and (
+        found := small.solve(model, start, tol, max_iter)
+    ):
+        return found
     # With tiny rewards any values would meet tol, and any policy would pass for optimal.
-    goal = tol * min(1.0, 10 * model.reward_range) if model.reward_range else tol
-    iterate = Iterate(model, start, tol, goal)
-    if method == "value_iteration" or (method == "gauss_seidel" and model.is_dense):
+    goal = tol * min(1.0, 10 * model.reward_scale) if model.reward_scale else tol
+    needed = 0.7 * (enough or goal * (1 - model.contraction))  # the residual that meets the goal
+    # Where each state has many links, values cross the model in a few backups without sweeps.
+    may_sweep = not model.is_dense and model.mean_row * len(model.rewards) <= 100 * model.n_states
+    largest = model.n_states // 16 if may_sweep and start is None else 1
+    if method == "auto" and model.is_graph and (parts := ordered.components(model, largest)):
+        if len(parts[1]) < model.n_states:
+            start = Sweeps(model, parts[0]).solve_components(parts[1], needed)
+        elif exact := ordered.solve_acyclic(model, parts[0]):
+            if exact[2] <= tol or not tol:
+                return *exact, 1
+            start = exact[0]
+    iterate = Iterate(model, start, tol, goal, enough)
+    if method == "value_iteration" or (method == "gauss_seidel" and not may_sweep):
         iterate.repeat(max_iter)
     elif method == "gauss_seidel":
-        _gauss_seidel(model, iterate, goal, max_iter)
+        _gauss_seidel(model, iterate, needed, max_iter)
     else:
-        _policy_iteration(model, iterate, goal, max_iter, method == "auto", start)
-    values, policy = iterate.finish()
-    return values, policy, iterate.bound, iterate.n_backups
+        auto = method == "auto"
+        _policy_iteration(model, iterate, needed, max_iter, auto, auto and may_sweep, start)
+    return iterate.backed_up + iterate.shift, iterate.policy, iterate.bound, iterate.n_backups
+
+
+def approach(
+    model: Model, residual: float, start: Floats | None = None, most: float = np.inf
+) -> Result:
+    """A guess, for a discount that is all but 1: it stops at a residual, or after a while."""
+    max_iter = min(most, 60 + min(1_000, 1e6 / (1 + model.mean_row * len(model.rewards))))
+    return solve(model, "auto", start, 0, int(max_iter), residual)
 
 
 def _policy_iteration(
-    model: Model, iterate: Iterate, goal: float, max_iter: int, adaptive: bool, start: Floats | None
+    model: Model,
+    iterate: Iterate,
+    needed: float,
+    max_iter: int,
+    roughly: bool,
+    may_sweep: bool,
+    start: Floats | None,
 ) -> None:
-    """If adaptive, it evaluates roughly while the policy changes, and sweeps where that helps."""
-    needed = _needed_residual(model, goal)
-    solver, sweeper = PolicySolver(model), None
-    solver.plain_only = adaptive and not model.is_dense  # until sweeps have been considered
-    least, n_stale, rate = np.inf, 0, 1.0
+    solver, least, n_stale, rate = PolicySolver(model), np.inf, 0, 0.0
+    may_sweep = may_seek = may_sweep and len(model.rewards) > model.n_states
     while not iterate.done and iterate.n_backups < max_iter:
-        residual = iterate.residual
-        share = max(needed, iterate.noise / 4) / residual
-        unsettled = min(0.1, iterate.n_changed / model.n_states)
+        residual, unsettled = iterate.residual, min(0.1, iterate.n_changed / model.n_states)
+        share = min(0.3, max(needed, iterate.noise / 4) / residual)
         nearly_there = unsettled <= 0.01 and share >= unsettled * rate**6
-        if adaptive and not nearly_there:
+        if roughly and not nearly_there:
             share = max(share, unsettled * 0.7**n_stale)
-        offset, rate, n_products, direct = solver.correct(
-            iterate.policy, iterate.backed_up, iterate.values, share
-        )
-        crawling = iterate.n_backups > 3 and residual > least / 3
-        if solver.plain_only and (rate == 1 or crawling):
-            solver.plain_only = False
-            if _is_local(model) and (model.contraction > _SHORT_SIGHTED or _has_goals(model)):
-                sweeper, solver.may_fail = _Sweeper(model, needed), True
-                if start is not None and _is_mostly_settled(model, start, goal):
-                    iterate.values[:] = start
-                else:
-                    iterate.back_up()
-                    sweeper.restart(iterate, from_below=True)
-                steered = model.n_actions > 1 and _has_goals(model)
-                patience = sweeper.crossing * (4 if steered else 0.5)
-                sweeper.run(iterate, 20 * sweeper.crossing, patience)
-        elif sweeper and (iterate.n_changed or n_products > _MANY_PRODUCTS):
+        offset, rate = solver.correct(iterate.policy, iterate.backed_up, iterate.values, share)
+        crawling = residual > least / 4 and (rate == 1 or iterate.n_backups > 8)
+        if may_sweep and crawling and 0 < unsettled < 0.05:  # a threshold moves a state a round
             iterate.values[:] += offset
-            sweeper.run(iterate, 2 if direct else 4 + max(0, n_products - _MANY_PRODUCTS) / 3)
+            iterate.sweep()
         iterate.back_up()
+        if (
+            may_seek
+            and (rate == 1 or crawling)
+            and not iterate.done
+            and iterate.n_backups < max_iter
+        ):
+            may_seek = False
+            if _has_goals(model):
+                _Sweeper(model).run(iterate, needed, 20, 4, start)
         least, n_stale = (residual, 0) if residual < least else (least, n_stale + 1)
-        if iterate.residual < 1e-14 * abs(iterate.shift):  # sweeps would only add rounding
-            sweeper, solver.may_fail = None, False
         near_rounding = iterate.residual < 64 * iterate.noise
         if n_stale > _PATIENCE + (0 if near_rounding else model.n_states):
             break
 
 
-def _gauss_seidel(model: Model, iterate: Iterate, goal: float, max_iter: int) -> None:
-    sweeper = _Sweeper(model, _needed_residual(model, goal))
+def _gauss_seidel(model: Model, iterate: Iterate, threshold: float, max_iter: int) -> None:
+    sweeper = _Sweeper(model)
     while not iterate.done and iterate.n_backups < max_iter:
-        sweeper.restart(iterate, from_below=iterate.n_backups == 1)
-        settled = sweeper.run(iterate, sweeper.crossing * iterate.n_backups if goal else np.inf)
-        iterate.back_up()
-        if settled and sweeper.threshold <= iterate.noise / 4:
-            break
-        if settled:
-            sweeper.threshold /= 16
-
-
-def _needed_residual(model: Model, goal: float) -> float:
-    return 0.7 * goal * (1 - model.contraction)
-
-
-def _is_mostly_settled(model: Model, values: Floats, goal: float) -> bool:
-    """Whether these values need mending only here and there, as after a small update."""
-    residuals = reduce(np.maximum, model.q_values(values).T) - values
-    return bool(np.count_nonzero(np.abs(residuals) > goal) < model.n_states / 2)
-
-
-def _is_local(model: Model) -> bool:
-    """Whether a dozen steps reach few states, so that news travels slowly without sweeps."""
-    n_states = model.n_states
-    chances = model.parts()[0][model.n_entries // 2 :][:2000]
-    pays_in_depth = model.contraction > 0.85 and chances @ chances > 0.35 * chances.sum()
-    # They reach some 300 on a plane. In three dimensions they reach 2,600, and sweeps pay only
-    # where moves mostly succeed and the horizon is long.
-    limit = min(4096 if pays_in_depth else 600, 3 * n_states // 4)
-    return all(graph.reach(model, n_states * k // 7, 12, limit) < limit for k in (1, 3, 6))
+        if sweeper.run(iterate, threshold, iterate.n_backups if threshold else np.inf, np.inf):
+            if threshold <= iterate.noise / 4:
+                break
+            threshold /= 16
 
 
 def _has_goals(model: Model) -> bool:
-    """Whether most states pay alike, so that all value comes from a few, as sweeps bring it."""
-    sample = np.sort(model.rewards[:: 1 + model.n_states // 100].max(axis=1))
-    return bool(np.count_nonzero(sample == sample[len(sample) // 2]) > len(sample) / 2)
+    """Whether only a far goal tells actions apart: most pairs pay alike, or episodes must end."""
+    if not model.continuing and model.contraction > 0.9999:
+        return True
+    pairs = model.starts()[: -1 : 1 + model.n_states // 100, None] + [0, 1]
+    paid = model.rewards.take(pairs, mode="clip")
+    return bool(np.mean(paid == np.sort(paid, axis=None)[paid.size // 2]) > 0.6)
 
 
 class _Sweeper:
     """Gauss-Seidel sweeps that move outwards from the states where the rewards are best."""
 
-    def __init__(self, model: Model, threshold: float) -> None:
-        outlook = sweeps.repeated_rewards(model)
-        order, depth = graph.order_by_distance(model, np.flatnonzero(outlook == outlook.max()))
-        self.threshold, self._floor = threshold, outlook.min()
-        self._sweeps = sweeps.Sweeps(model, order)
-        # Enough sweeps for news to cross the model, unless it is narrow enough for elimination.
-        self.crossing = min(30 + depth / 2, 8 + 2 * model.n_states / max(depth, 1))
+    def __init__(self, model: Model) -> None:
+        order, depth, worst = outwards(model)
+        self._model, self._sweeps = model, Sweeps(model, order)
+        # Enough sweeps for values to cross the model, unless it is narrow enough for elimination.
+        self._crossing = min(30 + depth / 2, 8 + 2 * model.n_states / max(depth, 1))
+        # From below, each state turns at once to successors that have been updated. A very low
+        # start is slow to forget, so this one supposes that episodes end in good time.
+        self._floor: Any = max(worst, worst * min(1, 10 * (10 + depth) * (1 - model.contraction)))
 
-    def restart(self, iterate: Iterate, *, from_below: bool) -> None:
-        """From a lower bound, each state turns at once to the successors that have heard news."""
-        values = iterate.values
-        np.add(iterate.backed_up, iterate.shift, out=values)
-        if from_below:
+    def run(
+        self, iterate: Iterate, threshold: float, budget: float, patience: float, start: Any = None
+    ) -> bool:
+        """Sweeps and backs up. `start` is used if it needs mending only here and there."""
+        values = np.add(iterate.backed_up, iterate.shift, out=iterate.values)
+        if self._floor is not None:
             np.maximum(values - iterate.bound, self._floor, out=values)
-
-    def run(self, iterate: Iterate, budget: float, patience: float = np.inf) -> bool:
-        return self._sweeps.run(iterate.values, self.threshold, budget, patience)
+        if start is not None:
+            q = q_of(self._model, start)
+            residuals = np.abs(q[greedy(self._model, q)] - start)
+            if np.median(residuals) * (1 - self._model.contraction) <= threshold:
+                values[:] = start
+        limits, self._floor = (budget * self._crossing, patience * self._crossing), None
+        settled = self._sweeps.run(values, threshold, *limits)
+        iterate.back_up()
+        return settled

@@ -6,15 +6,14 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastelrl import checks
-from fastelrl._kernels.planning.bellman import Model
-from fastelrl._kernels.planning.iterate import induct
-from fastelrl.checks import Floats
+from fastelrl._kernels.model import Model
+from fastelrl._kernels.planning.iterate import follow, induct
+from fastelrl.checks import Floats, Indices
 from fastelrl.mdp import MDP
 from fastelrl.mdp.policies import action_probabilities
 from fastelrl.planning import discounted, episodic
-from fastelrl.planning.models import model_of, q_values
-from fastelrl.planning.reachability import Links
-from fastelrl.planning.solver import solve
+from fastelrl.planning.graph import Graph, collapse
+from fastelrl.planning.solver import q_table, solve
 
 # Relative errors: what `evaluate` aims for, and what it will not pass over in silence.
 _AIM, _DOUBTFUL = 1e-11, 1e-5
@@ -23,13 +22,13 @@ _AIM, _DOUBTFUL = 1e-11, 1e-5
 def backup(mdp: MDP, values: ArrayLike) -> Floats:
     """One Bellman backup: the (S, A) array R + gamma P values, with -inf where unavailable."""
     checks.instance_of("mdp", mdp, MDP)
-    return q_values(mdp, checks.float_array("values", values, (mdp.n_states,)))
+    return q_table(mdp.compact, checks.float_array("values", values, (mdp.n_states,)))
 
 
 def evaluate(
     mdp: MDP, policy: ArrayLike, *, horizon: int | None = None, gamma: float | None = None
 ) -> Floats:
-    """The (S,) values of a policy, to about 1e-11 of the rewards' range or as rounding allows.
+    """The (S,) values of a policy, to about 1e-11 of the rewards' scale or as rounding allows.
 
     Args:
         policy: (S,) actions or (S, A) probabilities. With a horizon, also (horizon, S) integer
@@ -42,17 +41,18 @@ def evaluate(
     """
     checks.instance_of("mdp", mdp, MDP)
     gamma = mdp.gamma if gamma is None else checks.real_number("gamma", gamma, 0, 1)
-    model = model_of(mdp)
     given = checks.numeric_array("policy", policy)
     if horizon is None:
-        return _values(_chain(mdp, model, given, gamma))[0]
+        return _values(chain_of(mdp, given, gamma))[0]
     horizon = checks.whole_number("horizon", horizon, 0)
     values = np.zeros(mdp.n_states)
     if given.shape == (horizon, mdp.n_states) and given.dtype.kind in "iu":
+        model = mdp.compact
+        model = model if gamma == mdp.gamma else model.paying(model.rewards, gamma)
         for actions in given[::-1]:
-            induct(_chain(mdp, model, actions, gamma), values, 1)
+            values = follow(model, _pairs(mdp, actions), values)
     else:
-        induct(_chain(mdp, model, given, gamma), values, horizon)
+        induct(chain_of(mdp, given, gamma), values, horizon)
     return values
 
 
@@ -62,30 +62,41 @@ def normalized_score(mdp: MDP, policy: ArrayLike) -> float:
     It is 1 where the uniform policy is itself optimal.
     """
     checks.instance_of("mdp", mdp, MDP)
-    chain = _chain(mdp, model_of(mdp), checks.numeric_array("policy", policy), mdp.gamma)
+    chain = chain_of(mdp, checks.numeric_array("policy", policy), mdp.gamma)
     if not chain.is_discounted:  # a loop that the start never leads to does no harm
-        visited = Links(chain).reachable(np.ones((mdp.n_states, 1), bool), mdp.initial > 0)
-        chain = chain.chain(visited[:, None].astype(float), mdp.gamma)
+        graph, states = Graph(chain), np.arange(mdp.n_states, dtype=np.int32)
+        unvisited = ~graph.reachable(states >= 0, mdp.initial > 0)
+        chain = collapse(graph, unvisited, states, chain.rewards, np.zeros(len(states)))[0]
     earned = mdp.initial @ _values(chain)[0]
-    uniform, error = _values(model_of(mdp).chain(action_probabilities(mdp, None), mdp.gamma))
-    best = solve(mdp, tol=None)
-    optimal, optimal_error = _values(_chain(mdp, model_of(mdp), best.policy, mdp.gamma))
+    uniform, error = _values(mdp.compact.mixed(action_probabilities(mdp, None), mdp.gamma))
+    optimal, optimal_error = _values(chain_of(mdp, solve(mdp, tol=None).policy, mdp.gamma))
     base, lead = mdp.initial @ uniform, mdp.initial @ (optimal - uniform)
     return 1.0 if lead <= error + optimal_error else float((earned - base) / lead)
 
 
-def _chain(mdp: MDP, model: Model, policy: np.ndarray, gamma: float) -> Model:
-    weights = model.weights_of(policy)  # None unless it is plainly valid
-    return model.chain(action_probabilities(mdp, policy) if weights is None else weights, gamma)
+def chain_of(mdp: MDP, policy: np.ndarray, gamma: float) -> Model:
+    """The model with one action, which follows the policy."""
+    if policy.shape == (mdp.n_states,):
+        return mdp.compact.following(_pairs(mdp, policy), gamma)
+    return mdp.compact.mixed(action_probabilities(mdp, policy), gamma)
+
+
+def _pairs(mdp: MDP, actions: np.ndarray) -> Indices:
+    pairs = mdp.compact.pairs_of(actions)
+    if pairs is None:
+        pairs = mdp.compact.pairs_of(checks.index_array("policy", actions, mdp.n_actions))
+    if pairs is None:
+        action_probabilities(mdp, actions)  # which names the state
+    return pairs
 
 
 def _values(chain: Model) -> tuple[Floats, float]:
     if chain.is_discounted:
-        aim = _AIM * chain.reward_range
+        aim = _AIM * chain.reward_scale
         values, _, bound, _ = discounted.solve(chain, "auto", None, aim, checks.MAX_INDEX)
     else:
-        values, bound = episodic.evaluate(chain)
-    if bound > _DOUBTFUL * chain.reward_range and bound > _DOUBTFUL * np.abs(values).max():
+        values, _, bound, _ = episodic.solve(chain, None, 0, checks.MAX_INDEX)
+    if bound > _DOUBTFUL * chain.reward_scale and bound > _DOUBTFUL * np.abs(values).max():
         message = f"rounding may have put the policy's values off by {bound:.2g}"
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     return values, bound

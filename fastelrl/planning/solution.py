@@ -8,11 +8,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from fastelrl.checks import Floats
+from fastelrl.checks import Floats, Indices
 
 Actions: TypeAlias = NDArray[np.intp]
-# From each method: values, policy, error bound and the number of backups.
-Result: TypeAlias = tuple[Floats, Actions, float, int]
+# From each method: values, the pair that each state takes, error bound and the number of backups.
+Result: TypeAlias = tuple[Floats, Indices, float, int]
 
 
 @dataclass(frozen=True, eq=False, init=False)
@@ -52,3 +52,23 @@ class Solution:
     def q_values(self) -> Floats:
         """(S, A) optimal action values, -inf where unavailable. With a horizon, at its start."""
         return self._find_q_values()
+
+
+@dataclass(frozen=True, eq=False)
+class AverageSolution:
+    """A plan with the greatest long-run reward per step.
+
+    Attributes:
+        gain: (S,) that reward, from each state.
+        bias: (S,) relative values: `gain + bias = max(R + P bias)` over the actions that keep the
+            gain. Its long-run mean under `policy`, from `mdp.initial`, is 0.
+        policy: (S,) actions.
+        converged: Whether `error_bound` is within `tol`.
+        error_bound: No entry of `gain` is further than this from the truth, rounding included.
+    """
+
+    gain: Floats
+    bias: Floats
+    policy: Actions
+    converged: bool
+    error_bound: float

@@ -1,7 +1,6 @@
 """Solves V = max over actions of R + gamma P V (Puterman, Markov Decision Processes, ch. 4-7)."""
 
 import warnings
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -9,16 +8,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastelrl import checks
-from fastelrl._kernels.planning import small
+from fastelrl._kernels.model import Model
+from fastelrl._kernels.planning.bellman import q_of
 from fastelrl._kernels.planning.iterate import induct
 from fastelrl.checks import Floats
 from fastelrl.mdp import MDP
 from fastelrl.planning import discounted, episodic
-from fastelrl.planning.models import model_of, q_values
 from fastelrl.planning.solution import Solution
 
 _METHODS = ("auto", "value_iteration", "policy_iteration", "gauss_seidel")
-_RELATIVE_TOL = 1e-7  # of the rewards' range
+_RELATIVE_TOL = 1e-7  # of the rewards' scale
 _SOUND = 1e-3  # of the largest value
 
 
@@ -36,9 +35,9 @@ def solve(
     If `tol` is not met, the result has `converged=False` and a `RuntimeWarning` gives the reason.
 
     Args:
-        method: "auto" chooses by the progress that it sees. "value_iteration", "policy_iteration"
-            and "gauss_seidel" keep to one method. At gamma = 1 all use policy iteration.
-        tol: The largest error allowed in `values`. None asks for 1e-7 of the rewards' range, and
+        method: "auto" chooses by the model's structure. "value_iteration", "policy_iteration" and
+            "gauss_seidel" keep to one method. At gamma = 1 all mean "auto".
+        tol: The largest error allowed in `values`. None asks for 1e-7 of the rewards' scale, and
             0 for all that rounding allows; these two warn only of errors above 0.1%.
         initial_values: (S,) values to start from, such as those of a similar model. With a
             horizon, the values that are collected after the last step.
@@ -62,10 +61,9 @@ def solve(
     else:
         max_iter = checks.whole_number("max_iter", max_iter)
 
-    if horizon is None:
-        solution = plan(mdp, method, tol, start, max_iter)
-    else:
-        solution = _plan_steps(mdp, tol, start, checks.whole_number("horizon", horizon, 0))
+    if horizon is not None:
+        horizon = checks.whole_number("horizon", horizon, 0)
+    solution = plan(mdp.compact, method, tol, start, max_iter, horizon)
     if not solution.converged:
         cut_short = horizon is None and solution.n_iter >= max_iter
         reason = "max_iter ran out" if cut_short else "rounding allows no less"
@@ -73,26 +71,34 @@ def solve(
     return solution
 
 
-def plan(mdp: MDP, method: str, tol: float | None, start: Floats | None, max_iter: int) -> Solution:
+def plan(
+    model: Model,
+    method: str,
+    tol: float | None,
+    start: Floats | None,
+    max_iter: int,
+    horizon: int | None,
+) -> Solution:
     """`solve` on checked arguments, with no warning."""
-    model = model_of(mdp)
-    wanted = _RELATIVE_TOL * model.reward_range if tol is None else tol
-    if model.is_small and method == "auto" and model.is_discounted:
-        values, policy, bound, n_iter, q = small.solve(model, start, wanted, max_iter)
-        find_q_values: Callable[[], Floats] = q.view
+    if horizon is not None:
+        return _plan_steps(model, tol, start, horizon)
+    wanted = _RELATIVE_TOL * model.reward_scale if tol is None else tol
+    if model.is_discounted:
+        values, policy, bound, n_iter = discounted.solve(model, method, start, wanted, max_iter)
     else:
-        if model.is_discounted:
-            values, policy, bound, n_iter = discounted.solve(model, method, start, wanted, max_iter)
-        else:
-            values, policy, bound, n_iter = episodic.solve(mdp, start, max_iter)
-        find_q_values = partial(q_values, mdp, values.copy())
+        values, policy, bound, n_iter = episodic.solve(model, start, wanted, max_iter)
     converged = bound <= wanted or (not tol and n_iter < max_iter and bool(is_sound(values, bound)))
-    return Solution(values, policy, converged, bound, n_iter, find_q_values)
+    find_q_values = partial(q_table, model, values.copy())
+    return Solution(values, model.actions_of(policy), converged, bound, n_iter, find_q_values)
+
+
+def q_table(model: Model, values: Floats) -> Floats:
+    return model.table(q_of(model, values), -np.inf)
 
 
 def is_sound(values: Floats, bound: float | Floats) -> Any:
     """Whether an error that rounding has left is too small to mention, where no `tol` was given."""
-    return bound <= _SOUND * np.abs(values).max(axis=-1, initial=0)
+    return bound <= _SOUND * np.abs(values).max(axis=-1, initial=1e-200)
 
 
 def warn_of_error(bound: float, tol: float | None, reason: str) -> None:
@@ -100,17 +106,16 @@ def warn_of_error(bound: float, tol: float | None, reason: str) -> None:
     warnings.warn(message, RuntimeWarning, stacklevel=3)
 
 
-def _plan_steps(mdp: MDP, tol: float | None, last: Floats | None, horizon: int) -> Solution:
+def _plan_steps(model: Model, tol: float | None, last: Floats | None, horizon: int) -> Solution:
     """Backward induction, whose only error is rounding."""
-    checks.require_memory(8 * horizon * mdp.n_states, f"a policy for {horizon:,} steps")
-    model = model_of(mdp)
-    following = np.zeros(mdp.n_states) if last is None else last.copy()
-    policy = np.empty((horizon, mdp.n_states), np.intp)
+    checks.require_memory(8 * horizon * model.n_states, f"a policy for {horizon:,} steps")
+    following = np.zeros(model.n_states) if last is None else last.copy()
+    policy = np.empty((horizon, model.n_states), np.intp)
     if horizon == 0:
-        final = np.where(mdp.available, following[:, None], -np.inf)
+        final = np.where(model.table(model.rewards > -np.inf, False), following[:, None], -np.inf)
         return Solution(following, policy, True, 0.0, 0, final.view)
     bound = induct(model, following, horizon - 1, policy[1:])
     values = following.copy()
     bound += induct(model, values, 1, policy[:1])
     converged = not tol or bound <= tol
-    return Solution(values, policy, converged, bound, horizon, partial(q_values, mdp, following))
+    return Solution(values, policy, converged, bound, horizon, partial(q_table, model, following))

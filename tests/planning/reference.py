@@ -9,10 +9,15 @@ from scipy import sparse
 import fastelrl as fe
 from fastelrl.mdp.dynamics import Dynamics
 
-KINDS = ("dense", "sparse", "deterministic", "periodic", "band", "absorbing", "tied", "spread")
+KINDS = (
+    *("dense", "sparse", "deterministic", "periodic", "band", "absorbing", "tied"),
+    *("shared", "acyclic", "layered", "spread"),
+)
 
 
-def random_model(kind, n_states, n_actions, gamma, seed, *, ends=False, dtype=np.float64):
+def random_model(
+    kind, n_states, n_actions, gamma, seed, *, ends=False, masked=True, dtype=np.float64
+):
     rng = np.random.default_rng(seed)
     shape = (n_states, n_actions)
     states = np.arange(n_states)[:, None]
@@ -23,16 +28,25 @@ def random_model(kind, n_states, n_actions, gamma, seed, *, ends=False, dtype=np
             following = (states + 1 + 2 * rng.integers(2, size=shape)) % n_states
         if kind == "band":
             following = (states + rng.integers(-2, 3, size=shape)).clip(0, n_states - 1)
+        if kind in ("acyclic", "layered"):
+            width = 1 if kind == "acyclic" else 3
+            top = states // width * width + width - 1
+            following = (top - rng.integers(width + 4, size=shape)).clip(0, n_states - 1)
         weights[states, np.arange(n_actions), following] += rng.random(shape) + 0.01
     rewards = rng.normal(size=shape)
     if kind == "absorbing":
         weights[::5] = np.eye(n_states)[::5, None]
+    if kind == "shared":
+        weights = weights[rng.integers(1 + n_states // 4, size=shape), 0]
+    if kind in ("acyclic", "layered") and seed % 2:
+        order = rng.permutation(n_states)
+        weights = weights[order][..., order]
     if kind == "tied":
         weights[:, -1], rewards = weights[:, 0], rewards.round()
         rewards[:, -1] = rewards[:, 0]
     ending = rng.random(shape) * (rng.random(shape) < 0.2) * ends
     transitions = weights / weights.sum(axis=2, keepdims=True) * (1 - ending[..., None])
-    available = rng.random(shape) < 0.8
+    available = rng.random(shape) < (0.8 if masked else 1)
     available[:, 0] = True
     if kind != "spread":
         return fe.MDP(transitions.astype(dtype), rewards, gamma, ending=ending, available=available)

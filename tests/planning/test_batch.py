@@ -23,9 +23,9 @@ def stack():
     return stacked([random_model("dense", 4, 3, 0.9, seed, ends=True) for seed in range(7)])
 
 
-@settings(max_examples=100)
+@settings(max_examples=60)
 @given(
-    st.sampled_from([1, 2, 3, 4, 5, 6, 7, 20, 70]),
+    st.sampled_from([1, 2, 3, 4, 5, 7, 20, 70, 170]),
     st.sampled_from([1, 2, 5]),
     st.lists(
         st.tuples(
@@ -47,6 +47,68 @@ def test_each_model_is_solved_as_it_is_alone(n_states, n_actions, draws):
         assert np.abs(solution.values[index] - truth).max() <= solution.error_bound[index] <= 1e-6
         assert solution.q_values[index] == pytest.approx(action_values(mdp, truth), abs=1e-6)
         assert solution.policy[index].tolist() == fe.solve(mdp).policy.tolist()
+
+
+@settings(max_examples=100)
+@given(
+    st.sampled_from(KINDS),
+    st.sampled_from([1, 6, 40, 170]),
+    st.sets(st.sampled_from(["transitions", "rewards", "gamma", "available"])),
+    st.sampled_from([None, None, 0, 1, 7]),
+    st.sampled_from([1e-6, 0]),
+    st.booleans(),
+    st.integers(0, 999),
+)
+def test_any_argument_may_be_shared(kind, n_states, shared, horizon, tol, ends, seed):
+    gammas = [0.5, 0.9, 0.99, 0 if horizon is None else 1, 0.95]
+    mdps = [
+        random_model(kind, n_states, 3, gamma, seed + index, ends=ends, masked=False)
+        for index, gamma in enumerate(gammas)
+    ]
+    arrays = stacked(mdps)
+    arrays["available"][:, :, 1] = np.random.default_rng(seed).random((5, n_states)) < 0.7
+    shared = shared | ({"ending"} if "transitions" in shared else set())
+    given = {name: array[0] if name in shared else array for name, array in arrays.items()}
+    solution = fe.solve_batch(**given, horizon=horizon, tol=tol)
+    assert len(solution.values) == (1 if len(shared) == 5 else 5)
+    for index, bound in enumerate(solution.error_bound):
+        mdp = fe.MDP(**{name: x if name in shared else x[index] for name, x in given.items()})
+        alone = fe.solve(mdp, horizon=horizon, tol=0)
+        assert np.abs(solution.values[index] - alone.values).max() <= bound + alone.error_bound
+        assert bound <= (tol or 1e-8)
+        assert solution.q_values[index] == pytest.approx(alone.q_values, abs=2e-6)
+        assert solution.policy[index].tolist() == alone.policy.tolist()
+
+
+@pytest.mark.parametrize("n_states", [10, 200])
+def test_shared_transitions_may_be_sparse(n_states):
+    transitions, _ = random_model("band", n_states, 2, 0.9, 0, masked=False).to_sparse()
+    rewards = np.random.default_rng(0).normal(size=(70, n_states, 2))
+    solution = fe.solve_batch(transitions, rewards, 0.99)
+    truth = optimal_values(fe.MDP(transitions, rewards[-1], 0.99))
+    assert np.abs(solution.values[-1] - truth).max() <= solution.error_bound[-1] <= 1e-6
+
+
+@pytest.mark.parametrize("kind", ["dense", "band"])
+@pytest.mark.parametrize("shared", [False, True])
+def test_threads_change_nothing(kind, shared):
+    transitions = stacked([random_model(kind, 30, 2, 0.9, i, masked=False) for i in range(7)])[
+        "transitions"
+    ]
+    rng = np.random.default_rng(0)
+    given = transitions[0] if shared else transitions[rng.integers(7, size=301)]
+    arguments = given, rng.normal(size=(301, 30, 2)), rng.choice([0.5, 0.999], 301)
+    one, several = fe.solve_batch(*arguments), fe.solve_batch(*arguments, n_jobs=3)
+    for name in ("values", "policy", "q_values", "error_bound", "n_iter"):
+        assert np.array_equal(getattr(one, name), getattr(several, name))
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, 1e200])
+def test_a_bad_reward_on_shared_transitions_is_refused_with_its_place(value):
+    rewards = np.zeros((70, 3, 2))
+    rewards[66, 2, 1] = value
+    with pytest.raises(ValueError, match=r"MDP 66, rewards .* state 2, action 1"):
+        fe.solve_batch(np.full((3, 2, 3), 1 / 3), rewards, 0.9)
 
 
 def test_float32_rows_are_renormalised():
@@ -105,9 +167,12 @@ def test_a_bad_number_is_refused_with_its_place(stack, name, value):
 def test_bad_shapes_and_settings_are_refused(stack):
     for name, value, message in (
         ("transitions", stack["transitions"].transpose(0, 2, 1, 3), "transpose"),
-        ("transitions", stack["transitions"][0], "transitions must have shape"),
+        ("transitions", stack["transitions"][0, 0], "transitions must have shape"),
         ("rewards", stack["rewards"][1:], "rewards must have shape"),
         ("gamma", 1.5, "gamma"),
+        ("gamma", [0.9] * 6, "gamma must have shape"),
+        ("n_jobs", 0, "n_jobs"),
+        ("horizon", -1, "horizon"),
         ("gamma", [0.9] * 6 + [-1], "gamma .* row 6"),
         ("available", np.zeros((7, 4, 3), bool), "MDP 0, state 0 has no available action"),
     ):

@@ -12,6 +12,7 @@ from scipy import sparse
 from scipy.optimize import linprog
 
 import fastelrl as fe
+from benchmarks.suites.textbook_models import airline_seats, gambler
 from tests.planning.reference import KINDS, grid, policy_values, random_model
 
 
@@ -119,14 +120,69 @@ def test_absorbing_states_serve_as_terminal_ones():
     assert solution.values == pytest.approx(fe.solve(mdp).values, abs=1e-7)
 
 
-def test_episodes_too_long_to_add_up_are_refused():
-    """Against this drift, the end takes about 9**60 steps to reach."""
+def test_episodes_of_astronomical_length_are_added_up():
+    """Against this drift, the end takes about 9**59 steps to reach."""
     walk = sparse.diags_array([np.full(59, 0.1), np.full(59, 0.9)], offsets=[-1, 1]).toarray()
     walk[-1, -1] = 0.9
     mdp = fe.MDP(walk[:, None], np.ones((60, 1)), 1, terminal=np.arange(60) == 0)
-    for call in (fe.solve, lambda mdp: fe.evaluate(mdp, np.zeros(60, int))):
-        with pytest.raises(ValueError, match="too long"):
-            call(mdp)
+    with pytest.warns(RuntimeWarning, match="rounding"):
+        solution = fe.solve(mdp)
+    assert not solution.converged
+    assert solution.values[1] == pytest.approx((9.0**59 - 1) / 0.8)
+
+
+@pytest.mark.parametrize("n", [40_000, 1_000_000])
+def test_a_long_countdown(n):
+    mdp = fe.MDP(sparse.eye_array(n, k=-1), -np.ones(n), 1, terminal=np.arange(n) == 0)
+    solution = fe.solve(mdp)
+    assert solution.converged
+    assert np.array_equal(solution.values, -np.arange(n))
+    assert np.array_equal(fe.evaluate(mdp, solution.policy), solution.values)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@given(st.sampled_from([1e-6, 1e-12, 1e-30]), st.integers(1, 4), st.booleans(), st.integers(0, 99))
+def test_rare_steps_back_to_the_only_prize(chance, n_rare, pairs, seed):
+    # State 0 pays 1 and ends half the time. Every way on leads back to it, in the end.
+    n, order = 1 + 2 * n_rare, np.random.default_rng(seed).permutation(1 + 2 * n_rare)
+    steps = np.zeros((n, n))
+    steps[0, 1] = 0.5
+    for state in range(1, n, 2):
+        steps[state, state + pairs] = steps[state + 1, state] = 1 - chance
+        steps[state : state + 2, (state + 2) % n] = chance
+    steps = steps[order][:, order]
+    mdp = fe.MDP(steps, 1.0 * (order == 0), 1, ending=0.5 * (order == 0)[:, None])
+    solution = fe.solve(mdp)
+    assert solution.converged or chance < 1e-12
+    assert solution.values == pytest.approx(2, abs=min(solution.error_bound, 1e-6))
+    assert fe.evaluate(mdp, solution.policy) == pytest.approx(2)
+
+
+def test_two_thousand_periods_of_selling_seats():
+    transitions, rewards, _ = airline_seats(2000, 300, 2)
+    solution = fe.solve(fe.MDP(transitions, rewards, 1))
+    fares, values = np.array([[50], [500]]), np.zeros(301)
+    for _ in range(2000):
+        values[1:] += (0.6 * np.exp(-fares / 200) * (fares - np.diff(values))).max(axis=0)
+    assert solution.values[-301:] == pytest.approx(values, abs=1e-6)
+
+
+def test_bold_play_is_optimal_for_the_gambler():
+    mdp = fe.MDP(*gambler(128))
+    solution = fe.solve(mdp)
+    assert solution.values[[32, 64, 96]] == pytest.approx(
+        [0.16, 0.4, 0.64], abs=solution.error_bound
+    )
+    assert solution.policy[[32, 64, 96]].tolist() == [31, 63, 31]
+
+
+@pytest.mark.parametrize(("frozen", "seed"), [(0.8, 11), (0.85, 0), (0.9, 1), (0.9, 2), (0.95, 0)])
+def test_large_random_lakes_converge(frozen, seed):
+    lake = gymnasium.make("FrozenLake-v1", desc=generate_random_map(30, frozen, seed=seed))
+    mdp = fe.MDP.from_gymnasium(lake, 1.0)
+    solution = fe.solve(mdp)
+    assert fe.evaluate(mdp, solution.policy) == pytest.approx(solution.values, abs=1e-6)
+    assert (fe.solve(mdp, horizon=2_000).values <= solution.values + solution.error_bound).all()
 
 
 @pytest.mark.parametrize(("n", "leak"), [(60, 0), (400, 0), (400, 1e-30)])

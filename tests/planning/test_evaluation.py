@@ -1,3 +1,7 @@
+import pickle
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -71,6 +75,22 @@ def test_a_slow_walk_on_a_large_plane(gamma):
     assert fe.evaluate(mdp, np.zeros(side**2, int)) == pytest.approx(truth, rel=1e-9)
 
 
+def test_evaluating_again_and_again_holds_no_memory():
+    pytest.importorskip("resource")
+    line = sparse.diags_array([np.full(59, 0.25)] * 2, offsets=[-1, 1])
+    walk = sparse.kronsum(line, line, format="csr")
+    mdp = fe.MDP(walk, np.ones(3600), 0.99999, ending=1 - walk.sum(axis=1)[:, None])
+    program = (
+        "import pickle, resource, sys, fastelrl as fe; mdp = pickle.load(sys.stdin.buffer)\n"
+        "for _ in range(31):\n"
+        "    fe.evaluate(mdp, [0] * 3600); print(resource.getrusage(resource.RUSAGE_SELF)[2])"
+    )
+    peaks = subprocess.check_output(
+        [sys.executable, "-c", program], input=pickle.dumps(mdp)
+    ).split()
+    assert int(peaks[-1]) < 1.05 * int(peaks[1])
+
+
 def test_the_score_ignores_a_loop_that_the_start_never_reaches():
     transitions = np.array([[[0, 0], [0, 0]], [[0, 1], [0, 0]]])
     ending = 1 - transitions.sum(axis=2)
@@ -129,5 +149,5 @@ def test_normalized_score(n_states, scale, offset):
 
 @pytest.mark.parametrize("reward", [0, 0.1, 1e6])
 def test_the_score_is_1_where_no_policy_beats_the_uniform_one(reward):
-    transitions, _ = random_model("dense", 5, 3, 0.9, 0).to_dense()
+    transitions, _ = random_model("dense", 5, 3, 0.9, 0, masked=False).to_dense()
     assert fe.normalized_score(fe.MDP(transitions, np.full((5, 3), reward), 0.9), [2] * 5) == 1

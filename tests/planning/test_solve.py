@@ -147,6 +147,68 @@ def test_even_rows_are_skipped_only_when_they_cannot_win(ending, tilt):
     assert solution.policy.tolist() == [1] * 100 + [0] * 100
 
 
+def test_an_acyclic_model_takes_one_pass():
+    mdp = random_model("acyclic", 500, 3, 0.9999, 1)
+    solution = fe.solve(mdp)
+    assert solution.n_iter == 1
+    assert np.abs(solution.values - optimal_values(mdp)).max() <= solution.error_bound
+
+
+def test_small_components_are_solved_in_order():
+    # Each pair of states swaps until it moves on, and only the last pair can tell if that pays.
+    n = 4_000
+    states = np.arange(n)
+    swap, on = (
+        sparse.eye_array(n, format="csr")[to] for to in (states ^ 1, (states + 2).clip(0, n - 1))
+    )
+    rewards = np.column_stack([np.zeros(n), np.where(states == n - 1, 1, -1e-4)])
+    mdp = fe.MDP.from_actions([(swap + on) / 2, on], rewards, 0.9995)
+    solution = fe.solve(mdp)
+    assert solution.n_iter <= 2
+    assert solution.values == pytest.approx(fe.solve(mdp, "policy_iteration").values, abs=2e-6)
+
+
+@pytest.mark.parametrize("n_states", [30, 100])
+@pytest.mark.parametrize("kind", ["dense", "sparse", "spread"])
+@pytest.mark.parametrize("everywhere", [False, True])
+def test_a_huge_cost_leaves_the_default_tolerance_alone(kind, n_states, everywhere):
+    mdp = random_model(kind, n_states, 4, 0.95, 0, masked=False)
+    costly = slice(None) if everywhere else 7, 2
+    huge, forbidden = mdp.rewards.copy(), mdp.rewards.copy()
+    huge[costly], forbidden[costly] = -1e9, -np.inf
+    solution, expected = (fe.solve(with_rewards(mdp, r), tol=None) for r in (huge, forbidden))
+    assert solution.policy.tolist() == expected.policy.tolist()
+    assert solution.values == pytest.approx(expected.values, abs=1e-5)
+
+
+def test_so_does_a_state_whose_every_action_has_one():
+    transitions, rewards = random_model("sparse", 100, 4, 0.95, 0, masked=False).to_dense()
+    transitions, rewards = (
+        np.pad(transitions, ((0, 1), (0, 0), (0, 1))),
+        np.pad(rewards, ((0, 1), (0, 0))),
+    )
+    transitions[-1, :, 0], rewards[-1] = 1, -1e9
+    mdp = fe.MDP(transitions, rewards, 0.95)
+    assert fe.solve(mdp, tol=None).values == pytest.approx(optimal_values(mdp), abs=1e-3)
+
+
+@settings(max_examples=150)
+@given(
+    st.sampled_from([3, 70]),
+    st.sampled_from([0.9, 0.999]),
+    st.integers(0, 9999),
+    st.integers(0, 40),
+)
+def test_ties_at_the_level_of_rounding_lose_at_most_twice_the_bound(n_states, gamma, seed, ulps):
+    transitions, rewards = random_model("band", n_states, 1, gamma, seed).to_dense()
+    size = np.abs(optimal_values(fe.MDP(transitions, rewards, gamma))).max()
+    rewards = rewards + np.array([0, float(size) * ulps * 1e-16])
+    mdp = fe.MDP(np.tile(transitions, (1, 2, 1)), rewards, gamma)
+    solution = fe.solve(mdp, tol=0)
+    loss = policy_values(mdp, np.ones(n_states, int)) - policy_values(mdp, solution.policy)
+    assert loss.max() <= 2 * solution.error_bound
+
+
 def test_a_long_cycle_needs_few_backups():
     n, gamma = 20_000, 0.9999
     cycle = sparse.csr_array((np.ones(n), (np.arange(n), (np.arange(n) + 1) % n)))
@@ -170,7 +232,7 @@ def test_sweeps_to_the_fixed_point_keep_tiny_values_apart():
 @pytest.mark.parametrize("n_states", [4, 200])
 @pytest.mark.parametrize("kind", ["dense", "band"])
 def test_the_lowest_action_wins_a_tie(kind, n_states, method):
-    transitions, rewards = random_model(kind, n_states, 2, 0.9, 0).to_dense()
+    transitions, rewards = random_model(kind, n_states, 2, 0.9, 0, masked=False).to_dense()
     single = fe.solve(fe.MDP(transitions, rewards, 0.9), method)
     doubled = fe.solve(fe.MDP(np.tile(transitions, (1, 2, 1)), np.tile(rewards, 2), 0.9), method)
     assert doubled.policy.tolist() == single.policy.tolist()

@@ -1,221 +1,152 @@
-"""A model as the planning kernels read it, and plain backups over it."""
+"""Single passes over a model's pairs."""
 
 import numpy as np
 
-from fastelrl._kernels.simd cimport wide_void
+cimport numpy as cnp
+from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport INFINITY
+
+from fastelrl._kernels.lanes cimport WIDTH, ZEROS, Lanes, gathered, load, prefetch, total_of
+from fastelrl._kernels.model cimport (
+    Model, add_row, can_end, doubles, first_pair, ints, packed, start_of, vector,
+)
+from fastelrl._kernels.simd cimport wide_double, wide_void
 
 cnp.import_array()
 
-# At gamma = 1, a model in which every step may end counts as discounted up to this contraction.
-cdef double STRONG_ENOUGH = 1 - 1e-4
-MAX_CONTRACTION = STRONG_ENOUGH
+
+def q_of(Model model, values):
+    """R + gamma P values, for each pair."""
+    cdef const Arrays* m = &model.m
+    values, result = packed(values), vector(m.n_pairs)
+    room = vector(m.n_rows) if m.shares_rows else None
+    cdef const double* v = doubles(values)
+    if m.shares_rows:
+        multiply_rows(m, v, spread_value(m, v), doubles(room))
+    q_values(m, 0, m.n_pairs, v, spread_value(m, v), doubles(room), doubles(result))
+    return result
 
 
-cpdef bint is_small(Py_ssize_t n_states, Py_ssize_t n_actions) noexcept:
-    return n_states <= SMALL and n_states * n_states * n_actions <= 1 << 18
+def advantages(Model model, rewards, values):
+    """rewards + P values - values for each pair, with no discount, and bounds on the rounding.
+
+    Summing differences of values keeps that small where a step changes the value little.
+    """
+    cdef const Arrays* m = &model.m
+    rewards, values = packed(rewards), packed(values)
+    result = gains, errors = vector(m.n_pairs), vector(m.n_pairs)
+    cdef const double* v = doubles(values)
+    cdef double term, total, size, paid, mean = spread_value(m, v)
+    cdef double largest = magnitude(extent(v, NULL, m.n_states))
+    cdef Py_ssize_t s, pair, row, i, start, stop
+    for s in range(m.n_states):
+        for pair in range(first_pair(m, s), first_pair(m, s + 1)):
+            row, paid = row_of(m, pair), doubles(rewards)[pair]
+            start, stop = start_of(m, row), start_of(m, row + 1)
+            total = -m.ending[row] * v[s] if can_end(m, row) else 0
+            size = fabs(total) + (fabs(paid) if paid > -INFINITY else 0)
+            if m.spread != NULL:
+                total += m.spread[row] * (mean - v[s])
+                size += 8 * m.spread[row] * largest
+            for i in range(start, stop):
+                term = m.data[i] * (v[i - start if m.indptr == NULL else m.indices[i]] - v[s])
+                total, size = total + term, size + fabs(term)
+            doubles(gains)[pair] = paid + total
+            doubles(errors)[pair] = (stop - start + 4) * DBL_EPSILON * size
+        PyErr_CheckSignals()
+    return result
 
 
-cdef inline object packed(object array, int kind):
-    if array is None or (cnp.PyArray_TYPE(array) == kind and cnp.PyArray_ISCARRAY_RO(array)):
-        return array
-    return cnp.PyArray_FROM_OTF(array, kind, cnp.NPY_ARRAY_IN_ARRAY)
+def greedy(Model model, scores):
+    """The policy that takes each state's first pair of greatest score."""
+    cdef const Arrays* m = &model.m
+    cdef Py_ssize_t s, start, n
+    cdef double top
+    scores, policy = packed(scores), vector(m.n_states, cnp.NPY_INT32)
+    for s in range(m.n_states):
+        start, n = first_pair(m, s), first_pair(m, s + 1) - first_pair(m, s)
+        ints(policy)[s] = start + choose(m, doubles(scores) + start, n, Extent(0, 0), &top)
+    return policy
 
 
-cdef inline void* address(object array) noexcept:
-    return NULL if array is None else cnp.PyArray_DATA(array)
+def dense_system(Model model, policy):
+    """I - gamma P for the rows that the policy takes."""
+    cdef const Arrays* m = &model.m
+    cdef Py_ssize_t s
+    matrix = np.eye(m.n_states)
+    for s in range(m.n_states):
+        add_row(m, row_of(m, ints(policy)[s]), -m.gamma, doubles(matrix) + s * m.n_states)
+    return matrix
 
 
-cdef inline cnp.ndarray zeros(cnp.npy_intp n_rows, cnp.npy_intp n_columns):
-    cdef cnp.npy_intp[2] shape = [n_rows, n_columns]
-    return cnp.PyArray_ZEROS(2, shape, cnp.NPY_DOUBLE, 0)
+cdef double long_dot(
+    const double* data, const int32_t* columns, Py_ssize_t n, const double* v, bint is_sorted
+) noexcept nogil:
+    return wide_dot(data, columns, n, v, is_sorted)
 
 
-cdef class Model:
-    """Rows s*A + a, dense or CSR with an optional spread, with their (S, A) rewards and endings."""
-
-    def __cinit__(self, data, indptr, indices, spread, rewards, ending, double gamma, squares=None):
-        cdef Rows* m = &self.rows
-        data, spread = packed(data, cnp.NPY_DOUBLE), packed(spread, cnp.NPY_DOUBLE)
-        indptr, indices = packed(indptr, cnp.NPY_INT32), packed(indices, cnp.NPY_INT32)
-        rewards, ending = packed(rewards, cnp.NPY_DOUBLE), packed(ending, cnp.NPY_DOUBLE)
-        self.arrays = data, indptr, indices, spread, rewards, ending
-        m.n_states, m.n_actions = cnp.PyArray_DIM(rewards, 0), cnp.PyArray_DIM(rewards, 1)
-        m.n_entries = cnp.PyArray_SIZE(data)
-        m.data, m.spread = <double*>address(data), <double*>address(spread)
-        m.indptr, m.indices = <int32_t*>address(indptr), <int32_t*>address(indices)
-        m.rewards, m.ending = doubles(rewards), doubles(ending)
-        self.squares = packed(squares, cnp.NPY_DOUBLE)
-        m.gamma, m.squares = gamma, <double*>address(self.squares)
-        wide_survey(m)
-
-    @property
-    def n_states(self):
-        return self.rows.n_states
-
-    @property
-    def n_actions(self):
-        return self.rows.n_actions
-
-    @property
-    def n_entries(self):
-        return self.rows.n_entries
-
-    @property
-    def rewards(self):
-        return self.arrays[4]
-
-    @property
-    def gamma(self):
-        return self.rows.gamma
-
-    @property
-    def is_discounted(self):
-        return self.rows.gamma < 1 or self.rows.contraction <= STRONG_ENOUGH
-
-    @property
-    def is_small(self):
-        return is_small(self.rows.n_states, self.rows.n_actions)
-
-    @property
-    def has_spread(self):
-        return self.rows.spread != NULL
-
-    @property
-    def is_dense(self):
-        return self.rows.indptr == NULL
-
-    @property
-    def continuing(self):
-        return self.rows.continuing
-
-    @property
-    def contraction(self):
-        return self.rows.contraction
-
-    @property
-    def reward_range(self):
-        return self.rows.reward_range
-
-    @property
-    def rounding(self):
-        return self.rows.rounding
-
-    def q_values(self, const double[::1] values):
-        """(S, A): R + gamma P values."""
-        cdef const Rows* m = &self.rows
-        q = np.empty((m.n_states, m.n_actions))
-        cdef double* out = doubles(q)
-        with nogil:
-            q_values(m, 0, m.n_states * m.n_actions, &values[0], spread_value(m, &values[0]), out)
-        return q
-
-    def system(self, const Py_ssize_t[::1] policy):
-        """Dense I - gamma P for the rows that the policy takes."""
-        cdef const Rows* m = &self.rows
-        cdef Py_ssize_t s
-        matrix = np.eye(m.n_states)
-        cdef double[:, ::1] out = matrix
-        with nogil:
-            for s in range(m.n_states):
-                add_row(m, s * m.n_actions + policy[s], -m.gamma, &out[s, 0])
-        return matrix
-
-    def weights_of(self, cnp.ndarray policy):
-        """(S, A) zeros and ones for a policy that is plainly (S,) available actions, else None."""
-        cdef Rows* m = &self.rows
-        cdef Py_ssize_t s, row
-        if policy.ndim != 1 or policy.shape[0] != m.n_states or not cnp.PyArray_ISSIGNED(policy):
-            return None
-        policy = packed(policy, cnp.NPY_INTP)
-        cdef cnp.ndarray weights = zeros(m.n_states, m.n_actions)
-        for s in range(m.n_states):
-            row = s * m.n_actions + actions(policy)[s]
-            if not 0 <= actions(policy)[s] < m.n_actions or m.rewards[row] == -INFINITY:
-                return None
-            doubles(weights)[row] = 1
-        return weights
-
-    def chain(self, const double[:, ::1] weights, double gamma):
-        """The model with one action that mixes ours by `weights`. Where all are 0, it ends."""
-        cdef Rows* m = &self.rows
-        cdef Py_ssize_t s, action, row, n = m.n_states
-        cdef cnp.ndarray rewards = zeros(n, 1), ending = zeros(n, 1)
-        cdef cnp.ndarray spread = None if m.spread == NULL else np.zeros(n)
-        cdef double weight, total
-        for s in range(n):
-            total = 0
-            for action in range(m.n_actions):
-                weight, row = weights[s, action], s * m.n_actions + action
-                if weight > 0:
-                    total += weight
-                    doubles(rewards)[s] += weight * m.rewards[row]
-                    doubles(ending)[s] += weight * m.ending[row]
-                    if spread is not None:
-                        doubles(spread)[s] += weight * m.spread[row]
-            if total == 0:
-                doubles(ending)[s] = 1
-        if m.indptr == NULL:
-            return Model(mix_dense(m, weights), None, None, None, rewards, ending, gamma)
-        return Model(*mix_sparse(m, weights), spread, rewards, ending, gamma)
-
-    def parts(self):
-        """data, indptr, indices, spread, rewards and ending."""
-        return self.arrays
+cdef wide_double wide_dot(
+    const double* data, const int32_t* columns, Py_ssize_t n, const double* v, bint is_sorted
+) noexcept nogil:
+    cdef Lanes even, odd
+    cdef double total = 0
+    cdef Py_ssize_t i = 0, stop
+    if is_sorted and columns[n - 1] - columns[0] == n - 1:
+        return dot(data, v + columns[0], n)
+    while n - i >= 2 * WIDTH:
+        stop, even, odd = min(n, i + 128 * WIDTH), ZEROS, ZEROS
+        while i + 2 * WIDTH <= stop:
+            even += load(data + i) * gathered(v, columns + i)
+            odd += load(data + i + WIDTH) * gathered(v, columns + i + WIDTH)
+            i += 2 * WIDTH
+        even += odd
+        total += total_of(even)
+    for i in range(i, n):
+        total += data[i] * v[columns[i]]
+        scalar()
+    return total
 
 
 cdef wide_void wide_q_values(
-    const Rows* rows, Py_ssize_t first, Py_ssize_t stop, const double* v, double mean, double* q
+    const Arrays* model, Py_ssize_t first, Py_ssize_t stop, const double* v, double mean,
+    const double* ahead, double* q,
 ) noexcept nogil:
-    cdef Rows m = rows[0]
-    cdef Py_ssize_t row
-    for row in range(first, stop):
-        q[row - first] = q_value(&m, row, v, mean)
+    cdef Arrays m = model[0]
+    cdef Py_ssize_t i, k
+    cdef double total
+    if m.rewards == NULL:
+        for i in range(m.n_rows):
+            q[i] = m.gamma * row_times(&m, i, v, mean)
+    elif ahead != NULL:
+        for i in range(first, stop):
+            q[i - first] = m.rewards[i] + ahead[m.row[i]]
+            scalar()
+    elif m.row == NULL and m.spread == NULL and m.indptr != NULL and m.longest_row <= LONG:
+        k = m.indptr[first]  # short rows that follow each other: 1.5 times as fast
+        for i in range(first, stop):
+            prefetch(m.data + k + 256)
+            total = 0
+            while k < m.indptr[i + 1]:
+                total, k = total + m.data[k] * v[m.indices[k]], k + 1
+                scalar()
+            q[i - first] = m.rewards[i] + m.gamma * total
+    else:
+        for i in range(first, stop):
+            if m.row == NULL and m.indptr != NULL:
+                prefetch(m.data + m.indptr[i] + 256)
+                prefetch(m.indices + m.indptr[i] + 256)
+            q[i - first] = q_value(&m, i, v, mean)
 
 
 cdef void q_values(
-    const Rows* m, Py_ssize_t first, Py_ssize_t stop, const double* v, double mean, double* q
+    const Arrays* m, Py_ssize_t first, Py_ssize_t stop, const double* v, double mean,
+    const double* ahead, double* q,
 ) noexcept nogil:
-    wide_q_values(m, first, stop, v, mean, q)
+    wide_q_values(m, first, stop, v, mean, ahead, q)
 
 
-cdef wide_void wide_survey(Rows* m) noexcept nogil:
-    survey(m)
-
-
-cdef object mix_dense(const Rows* m, const double[:, ::1] weights):
-    cdef Py_ssize_t s, action
-    data = zeros(m.n_states, m.n_states)
-    cdef double* out = doubles(data)
-    with nogil:
-        for s in range(m.n_states):
-            for action in range(m.n_actions):
-                if weights[s, action] > 0:
-                    add_row(m, s * m.n_actions + action, weights[s, action], out + s * m.n_states)
-    return data
-
-
-cdef tuple mix_sparse(const Rows* m, const double[:, ::1] weights):
-    """CSR whose entries are distinct, but not sorted."""
-    cdef Py_ssize_t s, action, row, i, column, filled = 0, room = 0
-    for s in range(m.n_states):
-        for action in range(m.n_actions):
-            row = s * m.n_actions + action
-            room += (weights[s, action] > 0) * (m.indptr[row + 1] - m.indptr[row])
-    parts = np.empty(room), np.zeros(m.n_states + 1, np.int32), np.empty(room, np.int32)
-    cdef double[::1] data = parts[0]
-    cdef int32_t[::1] indptr = parts[1], indices = parts[2]
-    cdef int32_t[::1] place = np.full(m.n_states, -1, np.int32)
-    with nogil:
-        for s in range(m.n_states):
-            for action in range(m.n_actions):
-                if weights[s, action] == 0:
-                    continue
-                row = s * m.n_actions + action
-                for i in range(m.indptr[row], m.indptr[row + 1]):
-                    column = m.indices[i]
-                    if place[column] < indptr[s]:
-                        place[column], indices[filled], data[filled] = filled, column, 0
-                        filled += 1
-                    data[place[column]] += weights[s, action] * m.data[i]
-            indptr[s + 1] = filled
-    return parts[0][:filled], parts[1], parts[2][:filled]
+cdef void multiply_rows(const Arrays* m, const double* v, double mean, double* out) noexcept nogil:
+    """out = gamma P v"""
+    cdef Arrays rows = m[0]
+    rows.rewards = NULL
+    wide_q_values(&rows, 0, 0, v, mean, NULL, out)

@@ -1,11 +1,5 @@
-import numpy as np
 from numpy.typing import NDArray
 
-from fastelrl._kernels.planning.bellman import Model
+from fastelrl._kernels.model import Model
 
-class Elimination:
-    work: float
-    def __init__(self, model: Model) -> None: ...
-    def solve(
-        self, policy: NDArray[np.intp], d: NDArray[np.float64], budget: float
-    ) -> NDArray[np.float64] | None: ...
+def eliminate(chain: Model, order: NDArray, d: NDArray, budget: float) -> tuple: ...

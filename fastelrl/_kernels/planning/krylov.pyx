@@ -8,40 +8,49 @@ import numpy as np
 cimport numpy as cnp
 from cython cimport floating
 from libc.stdint cimport int32_t
-from libc.string cimport memcpy
+from libc.string cimport memcpy, memset
 
-from fastelrl._kernels.planning.bellman cimport Extent, Model, Rows, extent, fetch_row, listen
+from fastelrl._kernels.buffers cimport listen
+from fastelrl._kernels.lanes cimport prefetch
+from fastelrl._kernels.model cimport (
+    LONG, Arrays, Extent, Model, doubles, extent, ints, row_of, scalar,
+)
+from fastelrl._kernels.planning.bellman cimport row_times
 from fastelrl._kernels.simd cimport wide_int, wide_void
-from fastelrl._kernels.vectors cimport dot
 
 cnp.import_array()
 
 cdef enum:
     SLICE = 8
+    STRIDE = 32  # between the states of a slice
+    TILE = SLICE * STRIDE  # every vector is padded with zeros to a multiple of this
     LANES = 32
     N_PARTS = 16
-    AHEAD = 32  # how many states early a row is fetched
+    AHEAD = 16  # how many states early a row is fetched
+
+cdef enum:  # the vectors
+    SPREAD, BOOST, D, X, R, N_VECTORS
 
 cdef double TINY = 1e-15  # added where float32 might otherwise sink into slow subnormals
 
-cdef enum:  # the vectors, each padded with zeros to a multiple of LANES
-    SHARE, D, X, R, SPARE, SHADOW, P, AP, BEST, N_VECTORS
-
 
 cdef struct System:
-    # Sparse rows are packed in slices of 8, interleaved and padded to the slice's longest.
-    # Dense rows are copied only to make them float32.
-    const Rows* rows
+    # Long rows are read from the model. Short ones are copied in slices of 8, interleaved and
+    # padded to the longest. A slice has states i, i + STRIDE, ..., so that a sweep runs through
+    # eight stretches of states side by side; the vectors are then in that order too.
+    const Arrays* m
     Py_ssize_t size, n_entries
-    Py_ssize_t* policy
+    int32_t* policy
     Py_ssize_t* starts
-    Py_ssize_t* widths
-    int32_t* columns
+    int32_t* columns  # NULL where rows are long
     void* weights
-    void* vectors
+    double* ahead  # of each shared long row, and
+    int32_t* pass_of  # the pass that found it
+    Py_ssize_t n_passes
     double middle, scale  # d is shifted and divided by these, so that its largest entry is 1
-    double residual  # the largest entry of r = d - (I - gamma P) x
-    Py_ssize_t n_products
+    double deflation  # where nothing ends, this times mean(x) is added to each equation
+    double gain  # what sweeps there and back make of d = 1, on average; 0 until needed
+    double residual  # about the largest entry of d - (I - gamma P) x
 
 
 cdef class PolicySystem:
@@ -49,175 +58,156 @@ cdef class PolicySystem:
 
     cdef Model model
     cdef System system
-    cdef bint single
-    cdef list arrays
+    cdef cnp.ndarray vectors, policy, starts, columns, weights, ahead, pass_of
+    cdef readonly bint single, sliced
 
-    def __cinit__(self, Model model, bint single):
+    def __cinit__(self, Model model):
+        cdef const Arrays* m = &model.m
+        cdef Py_ssize_t size = (m.n_states + TILE - 1) // TILE * TILE
+        self.model, self.system.m, self.system.size = model, m, size
+        # A copy of shared rows could be far larger than the model.
+        self.sliced = m.mean_row <= LONG and m.longest_row < 64 if m.row else m.mean_row <= 3 * LONG
+        self.sliced &= m.indptr != NULL
+        # Nearer to 1, rounding the probabilities to float32 would disturb the correction.
+        self.single = self.sliced and m.contraction <= 1 - 2e-5
+        self.vectors = np.zeros(N_VECTORS * size, np.float32 if self.single else np.float64)
+        self.policy = np.full(m.n_states, -1, np.int32)
+        self.system.policy = ints(self.policy)
+        self.starts = np.zeros(size // SLICE + 1, np.intp)
+        self.system.starts = <Py_ssize_t*>self.starts.data
+        if m.row != NULL and not self.sliced:
+            self.ahead, self.pass_of = np.empty(m.n_rows), np.zeros(m.n_rows, np.int32)
+        self.system.ahead, self.system.pass_of = doubles(self.ahead), ints(self.pass_of)
+
+    residual = property(lambda self: (<PolicySystem>self).system.residual)  # relative to d
+    n_passes = property(lambda self: (<PolicySystem>self).system.n_passes)  # over the rows, so far
+    n_entries = property(lambda self: (<PolicySystem>self).system.n_entries)  # read in a pass
+
+    def solve(self, policy, target, values, double goal, Py_ssize_t max_passes, double slow):
+        """Finds x for d = target - values: by `relax`, or by `bicgstab` if `slow` is 0."""
         cdef System* system = &self.system
-        cdef Py_ssize_t size = (model.rows.n_states + LANES - 1) // LANES * LANES, room
-        self.model, self.single, self.arrays = model, single, []
-        kind = np.float32 if self.single else np.float64
-        system.rows, system.size = &model.rows, size
-        system.vectors = self.keep(np.zeros(N_VECTORS * size, kind))
-        system.policy = <Py_ssize_t*>self.keep(np.full(model.rows.n_states, -1, np.intp))
-        system.starts = <Py_ssize_t*>self.keep(np.zeros(size // SLICE, np.intp))
-        system.widths = <Py_ssize_t*>self.keep(np.zeros(size // SLICE, np.intp))
-        if model.is_dense:
-            system.n_entries, room = model.rows.n_states**2, single * model.rows.n_states * size
-        else:
-            room = reserve(system)
-            system.columns = <int32_t*>self.keep(np.empty(room, np.int32))
-        system.weights = self.keep(np.empty(room, kind))
-
-    cdef void* keep(self, cnp.ndarray array):
-        self.arrays.append(array)
-        return cnp.PyArray_DATA(array)
-
-    @property
-    def residual(self):
-        """Relative to that at `start`."""
-        return self.system.residual
-
-    @property
-    def n_products(self):
-        return self.system.n_products
-
-    @property
-    def n_entries(self):
-        return self.system.n_entries
-
-    def start(
-        self, const Py_ssize_t[::1] policy, const double[::1] target, const double[::1] values
-    ):
-        """Sets x = d = target - values."""
-        cdef System* system = &self.system
+        cdef const int32_t* pairs = ints(policy)
+        cdef const double* wanted = doubles(target)
+        cdef const double* given = doubles(values)
+        if self.sliced and (make_room(system, pairs) or self.columns is None):
+            self.columns = self.weights = None
+            self.columns = np.zeros(system.n_entries, np.int32)
+            self.weights = np.zeros(system.n_entries, self.vectors.dtype)
+            system.columns, system.weights = ints(self.columns), self.weights.data
+            self.policy.fill(-1)
+        room = np.empty(5 * system.size * (slow == 0), self.vectors.dtype)
+        cdef void* spare = doubles(room)
         with nogil:
             if self.single:
-                start(system, <float*>system.vectors, &policy[0], &target[0], &values[0])
+                start(system, <float*>self.vectors.data, pairs, wanted, given)
+                if slow:
+                    relax(system, <float*>self.vectors.data, goal, max_passes, slow)
+                else:
+                    bicgstab(system, <float*>self.vectors.data, <float*>spare, goal, max_passes)
             else:
-                start(system, <double*>system.vectors, &policy[0], &target[0], &values[0])
+                start(system, <double*>self.vectors.data, pairs, wanted, given)
+                if slow:
+                    relax(system, <double*>self.vectors.data, goal, max_passes, slow)
+                else:
+                    bicgstab(system, <double*>self.vectors.data, <double*>spare, goal, max_passes)
 
-    def relax(self, double goal, Py_ssize_t max_steps, double slow):
-        """Steps of x = d + gamma P x, up to the goal or until three leave `slow` of the residual.
-
-        While that is below 1, parts of x are updated in turn: faster, but not sure to converge.
-        """
-        with nogil:
-            if self.single:
-                relax(&self.system, <float*>self.system.vectors, goal, max_steps, slow)
-            else:
-                relax(&self.system, <double*>self.system.vectors, goal, max_steps, slow)
-
-    def bicgstab(self, double goal, Py_ssize_t max_products):
-        """BiCGSTAB (van der Vorst, 1992). It can diverge, so it keeps the best x that it meets."""
-        with nogil:
-            if self.single:
-                bicgstab(&self.system, <float*>self.system.vectors, goal, max_products)
-            else:
-                bicgstab(&self.system, <double*>self.system.vectors, goal, max_products)
-
-    def add_to(self, double[::1] values):
+    def add_to(self, values):
         """values += x. Returns the constant that x lacks."""
-        cdef double lacking
-        with nogil:
-            if self.single:
-                lacking = add_to(&self.system, <float*>self.system.vectors, &values[0])
-            else:
-                lacking = add_to(&self.system, <double*>self.system.vectors, &values[0])
-        return lacking
+        if self.single:
+            return add_to(&self.system, <float*>self.vectors.data, doubles(values))
+        return add_to(&self.system, <double*>self.vectors.data, doubles(values))
 
 
-cdef Py_ssize_t reserve(System* system) noexcept nogil:
-    """Gives each slice room for any policy, so that it can be rewritten alone."""
-    cdef const Rows* m = system.rows
-    cdef Py_ssize_t part, row, room = 0, n_rows = m.n_states * m.n_actions
-    cdef int32_t longest
-    for part in range(system.size // SLICE):
-        longest = 0
-        for row in range(part * SLICE * m.n_actions, min(n_rows, (part + 1) * SLICE * m.n_actions)):
-            longest = max(longest, m.indptr[row + 1] - m.indptr[row])
-        system.starts[part] = room
-        room += SLICE * <Py_ssize_t>longest
-    return room
+cdef inline Py_ssize_t interleaved(size_t s) noexcept nogil:
+    return s - s % TILE + s % STRIDE * SLICE + s % TILE // STRIDE
 
 
-cdef inline void narrow(const Rows* m, Py_ssize_t row, float* out, Py_ssize_t size) noexcept nogil:
-    cdef const double* given = m.data + row * m.n_states
-    cdef double gamma = m.gamma
-    cdef Py_ssize_t i
-    for i in range(m.n_states):
-        out[i] = gamma * given[i] + TINY
-    for i in range(m.n_states, size):
-        out[i] = 0
+cdef inline Py_ssize_t place_of(const System* system, Py_ssize_t s) noexcept nogil:
+    return s if system.columns == NULL else interleaved(s)
 
 
-cdef inline void pack(System* system, floating* share, const Py_ssize_t* policy) noexcept nogil:
-    cdef Rows rows = system.rows[0]
-    cdef const Rows* m = &rows
+cdef bint make_room(System* system, const int32_t* policy) noexcept nogil:
+    """Widens the slices that are too narrow for the policy. Returns whether any was."""
+    cdef const Arrays* m = system.m
+    cdef Py_ssize_t[STRIDE] rooms
+    cdef Py_ssize_t* starts = system.starts
+    cdef Py_ssize_t tile, i, s, row, before = 0
+    for tile in range(system.size // TILE):
+        for i in range(STRIDE):
+            rooms[i], before = starts[i + 1] - before, starts[i + 1]
+        for s in range(tile * TILE, min(m.n_states, (tile + 1) * TILE)):
+            if policy[s] != system.policy[s]:
+                row, i = row_of(m, policy[s]), <size_t>s % STRIDE
+                rooms[i] = max(rooms[i], SLICE * <Py_ssize_t>(m.indptr[row + 1] - m.indptr[row]))
+        for i in range(STRIDE):
+            starts[i + 1] = starts[i] + rooms[i]
+        starts += STRIDE
+    system.n_entries = starts[0]
+    return starts[0] > before
+
+
+cdef inline void pack(System* system, Arrays* m, floating* vectors, Py_ssize_t s) noexcept nogil:
+    """Takes in the row of a state."""
+    cdef Py_ssize_t row = row_of(m, system.policy[s]), i = place_of(system, s), k, at
     cdef floating* weights = <floating*>system.weights
-    cdef int32_t* columns = system.columns
-    cdef Py_ssize_t part, s, row, i, place, first, stop, width, begin, length
-    cdef bint changed
-    for part in range(system.size // SLICE):
-        first, stop = part * SLICE, min(m.n_states, (part + 1) * SLICE)
-        changed = False
-        for s in range(first, stop):
-            changed |= policy[s] != system.policy[s]
-        if not changed:
-            continue
-        width = 0
-        for s in range(first, stop):
-            row = s * m.n_actions + policy[s]
-            if floating is float and m.indptr == NULL and policy[s] != system.policy[s]:
-                narrow(m, row, <float*>weights + s * system.size, system.size)
-            system.policy[s] = policy[s]
-            share[s] = m.gamma * ((0 if m.spread == NULL else m.spread[row]) - m.continuing)
-            if m.indptr != NULL:
-                width = max(width, m.indptr[row + 1] - m.indptr[row])
-                if s + AHEAD < m.n_states:
-                    fetch_row(m, (s + AHEAD) * m.n_actions + policy[s + AHEAD])
-        for s in range(first, first + SLICE if width else first):
-            place, begin, length = system.starts[part] + s - first, 0, 0
-            if s < stop:
-                row = s * m.n_actions + policy[s]
-                begin, length = m.indptr[row], m.indptr[row + 1] - m.indptr[row]
-            for i in range(length):
-                columns[place + SLICE * i] = m.indices[begin + i]
-                weights[place + SLICE * i] = m.gamma * m.data[begin + i]
-            for i in range(length, width):
-                columns[place + SLICE * i], weights[place + SLICE * i] = first, 0
-        system.n_entries += SLICE * (width - system.widths[part])
-        system.widths[part] = width
+    cdef double stay = 0
+    if m.indptr == NULL:
+        stay = m.data[row * m.n_states + s]
+    elif system.columns == NULL:
+        for k in range(m.indptr[row], m.indptr[row + 1]):
+            if m.indices[k] == s or m.indices[k] > s and m.is_sorted:
+                stay = m.data[k] * (m.indices[k] == s)
+                break
+    else:
+        at = system.starts[<size_t>i // SLICE] + <size_t>i % SLICE
+        for k in range(m.indptr[row], m.indptr[row + 1]):
+            system.columns[at], weights[at] = interleaved(m.indices[k]), m.gamma * m.data[k]
+            at, stay = at + SLICE, m.data[k] if m.indices[k] == s else stay
+            scalar()
+        while at < system.starts[<size_t>i // SLICE + 1]:
+            weights[at], at = 0, at + SLICE
+            scalar()
+    vectors[BOOST * system.size + i] = 1 / max(1 - m.gamma * stay, 1e-3) if stay else 1
+    if m.spread != NULL:
+        vectors[SPREAD * system.size + i] = m.gamma * m.spread[row]
 
 
 cdef wide_void start(
-    System* system, floating* vectors, const Py_ssize_t* policy, const double* target,
+    System* shared, floating* vectors, const int32_t* policy, const double* target,
     const double* values,
 ) noexcept nogil:
+    cdef System system = shared[0]
+    cdef Arrays m = system.m[0]
     cdef floating* d = vectors + D * system.size
-    cdef Py_ssize_t s, n = system.rows.n_states
+    cdef Py_ssize_t s, ahead, n = m.n_states, n_sampled = min(n, 64) * m.continuing
     cdef Extent given = extent(target, values, n)
-    cdef double inverse, middle = (given.low + given.high) / 2 if system.rows.continuing else 0
-    pack(system, vectors + SHARE * system.size, policy)
-    system.scale = max(given.high - middle, middle - given.low, 1e-300)
-    system.middle, inverse = middle, 1 / system.scale
+    cdef double middle = 0, tiny = TINY * (floating is float)
+    for s in range(n_sampled):
+        middle += (target[s * n // n_sampled] - values[s * n // n_sampled]) / n_sampled
+    cdef double scale = max(given.high - middle, middle - given.low, 1e-300), inverse = 1 / scale
     for s in range(n):
-        d[s] = (target[s] - values[s] - middle) * inverse + TINY
-    memcpy(vectors + X * system.size, d, system.size * sizeof(floating))
-    system.residual, system.n_products = 1, 0
+        d[place_of(&system, s)] = (target[s] - values[s] - middle) * inverse + tiny
+        if policy[s] != system.policy[s]:
+            if m.indptr != NULL and s + AHEAD < n:
+                ahead = m.indptr[row_of(&m, policy[s + AHEAD])]
+                prefetch(m.data + ahead)
+                prefetch(m.data + ahead + 7)
+                prefetch(m.indices + ahead)
+            system.policy[s] = policy[s]
+            pack(&system, &m, vectors, s)
+    shared.middle, shared.scale, shared.residual = middle, scale, 1
+    if system.columns == NULL:
+        shared.n_entries = <Py_ssize_t>(min(n, m.n_rows) * m.mean_row)
 
 
 cdef double add_to(const System* system, const floating* vectors, double* values) noexcept nogil:
     cdef const floating* x = vectors + X * system.size
-    cdef const Rows* m = system.rows
-    cdef double total = 0
+    cdef double scale = system.scale
     cdef Py_ssize_t s
-    for s in range(m.n_states):
-        values[s] += system.scale * x[s]
-        total += x[s]
-    if not m.continuing:
-        return 0
-    return (system.middle + m.gamma * system.scale * total / m.n_states) / (1 - m.gamma)
+    for s in range(system.m.n_states):
+        values[s] += scale * x[place_of(system, s)]
+    scale *= system.deflation * mean_of(system, x, system.size)
+    return (system.middle + scale) / (1 - system.m.gamma) if system.m.continuing else 0
 
 
 cdef inline double inner(const floating* a, const floating* b, Py_ssize_t n) noexcept nogil:
@@ -225,163 +215,189 @@ cdef inline double inner(const floating* a, const floating* b, Py_ssize_t n) noe
     cdef floating[LANES] lanes
     cdef double total = 0
     cdef Py_ssize_t i, lane
-    for lane in range(LANES):
-        lanes[lane] = 0
+    memset(lanes, 0, sizeof(lanes))
     for i in range(n // LANES):
         for lane in range(LANES):
             lanes[lane] += a[i * LANES + lane] * (<floating>1 if b == NULL else b[i * LANES + lane])
-    for lane in range(LANES // 2):
-        lanes[lane] += lanes[lane + LANES // 2]
     for lane in range(LANES // 4):
-        lanes[lane] += lanes[lane + LANES // 4]
-    for lane in range(LANES // 8):
-        total += lanes[lane] + lanes[lane + LANES // 8]
+        total += (lanes[lane] + lanes[lane + 8]) + (lanes[lane + 16] + lanes[lane + 24])
     return total
 
 
 cdef inline double largest(const floating* a, Py_ssize_t n) noexcept nogil:
-    """The largest |a|. Floats of one sign are ordered as their bits are, and integers vectorise."""
-    cdef const unsigned char* raw = <const unsigned char*>a
-    cdef int32_t short_bits, short_most = 0
-    cdef long long long_bits, long_most = 0
-    cdef floating result
-    cdef Py_ssize_t i
-    if floating is float:
-        for i in range(n):
-            memcpy(&short_bits, raw + 4 * i, 4)
-            short_most = max(short_most, short_bits & 0x7FFFFFFF)
-        memcpy(&result, &short_most, 4)
-    else:
-        for i in range(n):
-            memcpy(&long_bits, raw + 8 * i, 8)
-            long_most = max(long_most, long_bits & 0x7FFFFFFFFFFFFFFFLL)
-        memcpy(&result, &long_most, 8)
-    return result
-
-
-cdef wide_void multiply(
-    const System* system, const floating* x, floating mean, floating* out, Py_ssize_t first,
-    Py_ssize_t stop,
-) noexcept nogil:
-    """out = gamma P x, from state `first` to `stop`."""
-    cdef const Rows* m = system.rows
-    cdef const floating* share = <floating*>system.vectors + SHARE * system.size
-    cdef const floating* weights
-    cdef const int32_t* columns
-    cdef floating[SLICE] sums
-    cdef Py_ssize_t part, s, lane, n = m.n_states
-    if m.indptr == NULL:
-        for s in range(first, min(stop, n)):
-            if floating is double:
-                out[s] = m.gamma * dot(m.data + (s * m.n_actions + system.policy[s]) * n, x, n)
-            else:
-                out[s] = inner(<float*>system.weights + s * system.size, x, system.size)
-            out[s] += share[s] * mean
-        return
-    for part in range(first // SLICE, stop // SLICE):
-        weights = <floating*>system.weights + system.starts[part]
-        columns = system.columns + system.starts[part]
-        for lane in range(SLICE):
-            sums[lane] = share[part * SLICE + lane] * mean
-        for _ in range(system.widths[part]):
-            for lane in range(SLICE):
-                sums[lane] += weights[lane] * x[columns[lane]]
-            weights += SLICE
-            columns += SLICE
-        for lane in range(SLICE):
-            out[part * SLICE + lane] = sums[lane]
+    cdef floating[LANES] lanes
+    cdef Py_ssize_t i, lane
+    memset(lanes, 0, sizeof(lanes))
+    for i in range(n // LANES):
+        for lane in range(LANES):
+            lanes[lane] = max(lanes[lane], a[i * LANES + lane], -a[i * LANES + lane])
+    for lane in range(1, LANES):
+        lanes[0] = max(lanes[0], lanes[lane])
+    return lanes[0]
 
 
 cdef inline double mean_of(const System* system, const floating* x, Py_ssize_t n) noexcept nogil:
-    """What n entries add to the mean, where the rows need it."""
-    if system.rows.continuing or system.rows.spread != NULL:
-        return inner(x, <floating*>NULL, n) / system.rows.n_states
+    """What n entries add to the mean, where the equations need it."""
+    if system.m.continuing or system.m.spread != NULL:
+        return inner(x, <floating*>NULL, n) / system.m.n_states
     return 0
+
+
+cdef wide_void sweep(
+    System* shared, const floating* vectors, floating* x, floating* r, floating forcing,
+    floating lift, floating mean, Py_ssize_t first, Py_ssize_t stop, bint backwards,
+) noexcept nogil:
+    """r = forcing d + lift + gamma P x - x, at places first to stop.
+
+    If r is NULL, each equation is instead solved for its own x, in turn.
+    """
+    cdef System system = shared[0]
+    cdef Arrays m = system.m[0]
+    cdef const floating* boost = vectors + BOOST * system.size
+    cdef const floating* weights
+    cdef const int32_t* columns
+    cdef floating[SLICE] sums
+    cdef Py_ssize_t step, i, lane, row, at
+    for step in range((stop - first) // SLICE):
+        i = stop - SLICE * (step + 1) if backwards else first + SLICE * step
+        for lane in range(SLICE):
+            sums[lane] = forcing * vectors[D * system.size + i + lane] + lift - x[i + lane]
+        for lane in range(SLICE if m.spread != NULL else 0):
+            sums[lane] += vectors[SPREAD * system.size + i + lane] * mean
+        if floating is double and system.columns == NULL:
+            for lane in range(SLICE):
+                at = i + (SLICE - 1 - lane if backwards else lane)
+                if at < m.n_states:
+                    row = row_of(&m, system.policy[at])
+                    if system.ahead == NULL:
+                        sums[at - i] += m.gamma * row_times(&m, row, x, 0)
+                    else:
+                        if system.pass_of[row] != <int32_t>(system.n_passes + 1):
+                            system.ahead[row] = m.gamma * row_times(&m, row, x, 0)
+                            system.pass_of[row] = <int32_t>(system.n_passes + 1)
+                        sums[at - i] += system.ahead[row]
+                    if r == NULL:
+                        x[at] += sums[at - i] * boost[at]
+                        sums[at - i] = 0
+        else:
+            weights = <floating*>system.weights + system.starts[<size_t>i // SLICE]
+            columns = system.columns + system.starts[<size_t>i // SLICE]
+            while columns < system.columns + system.starts[<size_t>i // SLICE + 1]:
+                for lane in range(SLICE):
+                    sums[lane] += weights[lane] * x[columns[lane]]
+                weights += SLICE
+                columns += SLICE
+                scalar()
+        if r == NULL:
+            for lane in range(SLICE):
+                sums[lane] = x[i + lane] + sums[lane] * boost[i + lane]
+            memcpy(x + i, sums, sizeof(sums))
+        else:
+            for lane in range(SLICE):
+                sums[lane] = sums[lane] if boost[i + lane] > 0 else 0
+            memcpy(r + i, sums, sizeof(sums))
 
 
 cdef wide_int relax(
     System* system, floating* vectors, double goal, Py_ssize_t max_steps, double slow
 ) except -1 nogil:
-    cdef Py_ssize_t n = system.size, step, i, first, stop
-    cdef Py_ssize_t part = (n // (N_PARTS * LANES) + 1) * LANES if slow < 1 else n
-    cdef const floating* d = vectors + D * n
+    """Steps of x = d + gamma P x, up to the goal or until three leave `slow` of the residual.
+
+    While that is below 1, parts of x are updated in turn: faster, but not sure to converge.
+    """
+    cdef Py_ssize_t n = system.size, step, i, first, stop, work = 0
+    cdef Py_ssize_t part = (n // N_PARTS // LANES + 1) * LANES if slow < 1 and system.columns else n
     cdef floating* x = vectors + X * n
     cdef floating* r = vectors + R * n
-    cdef double mean = mean_of(system, x, n), earlier = system.residual, unheard = 0
-    cdef double moved = system.residual, before
+    memcpy(x, vectors + D * n, n * sizeof(floating))
+    cdef double mean = mean_of(system, x, n), earlier = 1, moved = 1, before
+    system.deflation = system.m.gamma * system.m.continuing
     for step in range(max_steps):
         first, before = 0, moved
         while first < n:
             stop = min(n, first + part)
-            multiply(system, x, <floating>mean, r, first, stop)
+            sweep(system, vectors, x, r, 1, -system.deflation * mean, mean, first, stop, False)
             for i in range(first, stop):
-                r[i] += d[i] - x[i]
                 x[i] += r[i]
             mean += mean_of(system, r + first, stop - first)
             first = stop
         moved = largest(r, n)
-        system.n_products += 1
+        system.n_passes += 1
         system.residual = moved * min(moved / before, 1.0) if moved else 0  # the next move, about
-        if system.residual <= goal:
+        if system.residual <= goal or step % 3 == 2 and not moved <= slow * earlier:
             break
-        if step % 3 == 2:
-            if not moved <= slow * earlier:
-                break
-            earlier = moved
-        listen(&unheard, system.n_entries + n)
+        earlier = moved if step % 3 == 2 else earlier
+        listen(&work, system.n_entries + n)
     return 0
 
 
-cdef inline void apply(System* system, const floating* x, floating* out) noexcept nogil:
-    """out = (I - gamma P) x"""
+cdef inline void there_and_back(
+    System* system, const floating* vectors, floating* x, double forcing, double lift, double mean
+) noexcept nogil:
+    cdef bint backwards
+    for backwards in range(2):
+        sweep(system, vectors, x, <floating*>NULL, forcing, lift, mean, 0, system.size, backwards)
+        system.n_passes += 1
+
+
+cdef inline void apply(
+    System* system, const floating* vectors, const floating* x, floating* out
+) noexcept nogil:
+    """out = x, less what the sweeps make of it where d = 0."""
     cdef Py_ssize_t i
-    multiply(system, x, <floating>mean_of(system, x, system.size), out, 0, system.size)
+    cdef double mean = mean_of(system, x, system.size)
+    memcpy(out, x, system.size * sizeof(floating))
+    cdef double lift = TINY * (floating is float) - system.deflation * mean
+    there_and_back(system, vectors, out, 0, lift, mean)
     for i in range(system.size):
         out[i] = x[i] - out[i]
-    system.n_products += 1
 
 
 cdef wide_int bicgstab(
-    System* system, floating* vectors, double goal, Py_ssize_t max_products
+    System* system, floating* vectors, floating* room, double goal, Py_ssize_t max_passes
 ) except -1 nogil:
-    cdef Py_ssize_t n = system.size, i, stop = system.n_products + max_products
-    cdef floating* x = vectors + X * n
+    """BiCGSTAB (van der Vorst, 1992) on symmetric Gauss-Seidel. It keeps its best x."""
+    cdef Py_ssize_t n = system.size, i, stop = system.n_passes + max_passes, work = 0
+    cdef floating* best = vectors + X * n
     cdef floating* r = vectors + R * n
-    cdef floating* Ar = vectors + SPARE * n
-    cdef floating* shadow = vectors + SHADOW * n
-    cdef floating* p = vectors + P * n
-    cdef floating* Ap = vectors + AP * n
-    cdef floating* best = vectors + BEST * n
+    cdef floating* x = room
+    cdef floating* Ar = room + n
+    cdef floating* shadow = room + 2 * n
+    cdef floating* p = room + 3 * n
+    cdef floating* Ap = room + 4 * n
     cdef floating alpha, beta, omega
-    cdef double rho, previous, residual, unheard = 0
-    apply(system, x, r)
-    for i in range(n):
-        r[i] = vectors[D * n + i] - r[i]
-    system.residual = largest(r, n)
-    memcpy(best, x, n * sizeof(floating))
+    cdef double rho, previous, residual
+    memset(best, 0, 2 * n * sizeof(floating))
+    memset(x, 0, 2 * n * sizeof(floating))
+    if system.m.continuing and not system.gain:
+        there_and_back(system, vectors, Ar, 0, 1, 0)
+        system.gain = mean_of(system, Ar, n)
+    system.deflation = 1 / system.gain if system.gain else 0  # the constant's eigenvalue: about 1
+    there_and_back(system, vectors, r, 1, 0, 0)
+    system.residual = max(1.0, largest(r, n))
     memcpy(shadow, r, n * sizeof(floating))
     memcpy(p, r, n * sizeof(floating))
     rho = inner(r, r, n)
-    while system.residual > goal and system.n_products < stop:
-        apply(system, p, Ap)
+    while system.residual > goal and system.n_passes < stop:
+        apply(system, vectors, p, Ap)
         alpha = rho / inner(shadow, Ap, n)
         for i in range(n):
             r[i] -= alpha * Ap[i]
-        apply(system, r, Ar)
-        omega = inner(Ar, r, n) / max(inner(Ar, Ar, n), 1e-300)
+        omega = 0
+        if not largest(r, n) <= goal:
+            apply(system, vectors, r, Ar)
+            omega = inner(Ar, r, n) / max(inner(Ar, Ar, n), 1e-300)
         for i in range(n):
             x[i] += alpha * p[i] + omega * r[i]
             r[i] -= omega * Ar[i]
-        residual = largest(r, n)
-        if not residual < 1e4 * system.residual:
+        previous, rho, residual = rho, inner(shadow, r, n), largest(r, n)
+        if rho != rho or not residual < 1e4 * system.residual:
             break
         if residual < system.residual:
             system.residual = residual
             memcpy(best, x, n * sizeof(floating))
-        previous, rho = rho, inner(shadow, r, n)
         beta = rho / previous * alpha / omega
         for i in range(n):
             p[i] = r[i] + beta * (p[i] - omega * Ap[i])
-        listen(&unheard, 2 * system.n_entries + 4 * n)
-    memcpy(x, best, n * sizeof(floating))
+        listen(&work, 4 * system.n_entries + 8 * n)
     return 0

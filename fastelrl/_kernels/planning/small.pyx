@@ -2,74 +2,50 @@
 
 cimport numpy as cnp
 from libc.math cimport INFINITY
+from libc.stdint cimport int32_t
 from libc.string cimport memcpy, memset
 
-from fastelrl._kernels.planning.bellman cimport (
-    SMALL,
-    Model,
-    Progress,
-    Rows,
-    actions,
-    add_row,
-    argmax,
-    centre,
-    doubles,
-    extent,
-    judge,
-    lowest_tied,
-    q_value,
-    spread_value,
-    vector,
-)
 from fastelrl._kernels.lanes cimport WIDTH, load, store
-from fastelrl._kernels.simd cimport wide_void
+from fastelrl._kernels.model cimport (
+    Arrays, Extent, Model, add_row, doubles, extent, first_pair, ints, row_of, vector,
+)
+from fastelrl._kernels.planning.bellman cimport (
+    Progress, centre, choose, judge, q_value, spread_value,
+)
+from fastelrl._kernels.simd cimport wide_int
 
 cnp.import_array()
 
 cdef enum:
+    SMALL = 64
     MAX_BACKUPS = 1_000  # far beyond need: it only keeps rounding from cycling for ever
 
 # Closer than this, relative to the rewards, another exact solve would change no decision.
 cdef double EXACT = 1e-10
 
 
-cdef struct Answer:
-    double* values  # where to start, and then the result
-    Py_ssize_t* policy
-    double* q
-    double bound
-    Py_ssize_t n_backups
-
-
 def solve(Model model, start, double tol, Py_ssize_t max_backups):
-    """Returns values, policy, error bound, number of backups and (S, A) action values."""
-    cdef cnp.npy_intp[2] shape = [model.rows.n_states, model.rows.n_actions]
-    cdef cnp.ndarray values = vector(shape[0], cnp.NPY_DOUBLE)
-    cdef cnp.ndarray policy = vector(shape[0], cnp.NPY_INTP)
-    cdef cnp.ndarray q = cnp.PyArray_EMPTY(2, shape, cnp.NPY_DOUBLE, 0)
-    cdef Answer answer = Answer(doubles(values), actions(policy), doubles(q), 0, 0)
+    """Values, policy, error bound and number of backups; or None if the model is too large."""
+    cdef const Arrays* m = &model.m
+    if m.n_states > SMALL or m.n_states * m.n_pairs > 1 << 18:
+        return None
+    values, policy, room = vector(m.n_states), vector(m.n_states, cnp.NPY_INT32), vector(m.n_pairs)
+    cdef double* v = doubles(values)
+    cdef double* q = doubles(room)
+    cdef int32_t* pairs = ints(policy)
+    cdef Progress progress
+    cdef double goal = min(tol, EXACT * model.reward_scale)
     if start is None:
-        memset(answer.values, 0, shape[0] * sizeof(double))
+        memset(v, 0, m.n_states * sizeof(double))
     else:
-        memcpy(answer.values, doubles(start), shape[0] * sizeof(double))
+        memcpy(v, doubles(start), m.n_states * sizeof(double))
     with nogil:
-        solve_one(&model.rows, tol, max_backups, &answer)
-    return values, policy, answer.bound, answer.n_backups, q
-
-
-cdef inline void back_up(const Rows* m, Answer* answer, double* Tv) noexcept nogil:
-    cdef double mean = spread_value(m, answer.values)
-    cdef Py_ssize_t row, s
-    for row in range(m.n_states * m.n_actions):
-        answer.q[row] = q_value(m, row, answer.values, mean)
-    for s in range(m.n_states):
-        answer.policy[s] = argmax(answer.q + s * m.n_actions, m.n_actions)
-        Tv[s] = answer.q[s * m.n_actions + answer.policy[s]]
-    answer.n_backups += 1
+        max_backups = iterate(m, tol, goal, min(max_backups, MAX_BACKUPS), v, pairs, q, &progress)
+    return values, policy, progress.bound, max_backups
 
 
 cdef inline void evaluate(
-    const Rows* m, const Py_ssize_t* policy, const double* Tv, double* v
+    const Arrays* m, const int32_t* policy, const double* Tv, double* v
 ) noexcept nogil:
     """v += (I - gamma P)^-1 (Tv - v). The diagonal dominates, so there is no need to pivot."""
     cdef double[SMALL * (SMALL + 4)] matrix
@@ -82,7 +58,7 @@ cdef inline void evaluate(
     memset(matrix, 0, n * width * sizeof(double))
     for i in range(n):
         row = matrix + i * width
-        add_row(m, i * m.n_actions + policy[i], -m.gamma, row)
+        add_row(m, row_of(m, policy[i]), -m.gamma, row)
         row[i] += 1
         row[n] = Tv[i] - v[i] - offset
     for k in range(n):
@@ -104,28 +80,28 @@ cdef inline void evaluate(
             x[i] -= matrix[i * width + k] * factor
 
 
-cdef wide_void solve_one(
-    const Rows* rows, double tol, Py_ssize_t max_backups, Answer* answer
+cdef wide_int iterate(
+    const Arrays* model, double tol, double goal, Py_ssize_t max_backups, double* v,
+    int32_t* policy, double* q, Progress* progress,
 ) noexcept nogil:
-    cdef Rows copy = rows[0]  # which the compiler may keep in registers
-    cdef const Rows* m = &copy
+    cdef Arrays m = model[0]  # which the compiler may keep in registers
     cdef double[SMALL] Tv
-    cdef double* v = answer.values
-    cdef Progress progress
-    cdef Py_ssize_t s
+    cdef double mean
+    cdef Extent values
+    cdef Py_ssize_t s, pair, n_backups = 0
     progress.residual = INFINITY
     while True:
-        centre(m, v)
-        back_up(m, answer, Tv)
-        judge(m, v, Tv, tol, min(tol, EXACT * m.reward_range), &progress)
-        if progress.done or answer.n_backups >= min(max_backups, MAX_BACKUPS):
+        values, mean = centre(&m, v), spread_value(&m, v)
+        for pair in range(m.n_pairs):
+            q[pair] = q_value(&m, pair, v, mean)
+        for s in range(m.n_states):
+            pair = first_pair(&m, s)
+            policy[s] = pair + choose(&m, q + pair, first_pair(&m, s + 1) - pair, values, Tv + s)
+        judge(&m, v, Tv, tol, goal, progress)
+        n_backups += 1
+        if progress.done or n_backups >= max_backups:
             break
-        evaluate(m, answer.policy, Tv, v)
+        evaluate(&m, policy, Tv, v)
     for s in range(m.n_states):
         v[s] = Tv[s] + progress.shift
-        answer.policy[s] = lowest_tied(
-            m, s, answer.q + s * m.n_actions, answer.policy[s], progress.cancelling
-        )
-    for s in range(m.n_states * m.n_actions):
-        answer.q[s] += progress.shift
-    answer.bound = progress.bound
+    return n_backups

@@ -1,44 +1,54 @@
-"""Exact policy iteration on many small dense models, one in each lane of a vector."""
+"""Many models of one size, each in its own lane of a vector.
+
+Value iteration runs while it converges quickly. Models with transitions of their own then turn to
+exact policy iteration; those that share them are left to the caller.
+"""
 
 import numpy as np
 
-from libc.math cimport INFINITY
-from libc.string cimport memset
+cimport numpy as cnp
+from libc.float cimport DBL_EPSILON
+from libc.math cimport INFINITY, pow
+from libc.stdint cimport int32_t
+from libc.string cimport memcpy, memset
+from scipy.linalg.cython_blas cimport dgemm, sgemm
 
-from fastelrl._kernels.planning.bellman cimport (
-    Progress,
-    Rows,
-    argmax,
-    judge,
-    listen,
-    lowest_tied,
-    survey,
-)
+from fastelrl._kernels.buffers cimport listen
 from fastelrl._kernels.lanes cimport (
-    WIDTH,
-    ZEROS,
-    Lanes,
-    if_above,
-    lane_of,
-    prefetch,
-    total_of,
-    transposed,
+    WIDTH, ZEROS, Lanes, if_above, lane_of, prefetch, total_of, transposed,
 )
-from fastelrl._kernels.simd cimport wide_int
-from fastelrl._kernels.vectors cimport on_cache_line
+from fastelrl._kernels.model cimport Arrays, Model, doubles, extent, ints, scalar
+from fastelrl._kernels.planning.bellman cimport Progress, choose, judge
+from fastelrl._kernels.simd cimport wide_int, wide_void
+from fastelrl._kernels.vectors cimport axpy, on_cache_line
+
+cnp.import_array()
+
+cdef extern from *:
+    """#define FE_LARGER(a, b) FE_IF_ABOVE(a, b, a, b)"""
+    Lanes larger "FE_LARGER" (Lanes a, Lanes b) noexcept nogil
 
 cdef enum:
-    N_PLAIN_BACKUPS = 3  # far cheaper than an evaluation, and they often find the optimal policy
-    MAX_BACKUPS = 200
+    SHARING = 64  # models that are multiplied by shared transitions at once
+    N_SHARING = SHARING // WIDTH
+    MAX_EVALUATIONS = 200
+
+N_SHARED = SHARING
+
+
+cdef struct Input:
+    const double* data  # may be NULL
+    Py_ssize_t stride  # 0 if the models share it
 
 
 cdef struct Stack:
-    Py_ssize_t n_models, S, A
-    const double* transitions
-    const double* rewards
-    const double* ending  # may be NULL
-    const double* gamma
+    Py_ssize_t first, n_models, S, A, horizon  # which is -1 for none
+    Input transitions, rewards, ending, gamma
+    const Arrays* shared  # if not NULL, it stands for the transitions and endings
+    float* single  # a copy of it, if it is dense
+    const int32_t* rows  # its row for each state and action
     double tol, sum_tolerance, max_reward, max_contraction
+    double patience  # how many backups the exact method is worth
     double* values
     Py_ssize_t* policy
     double* q
@@ -46,154 +56,178 @@ cdef struct Stack:
     Py_ssize_t* n_backups
 
 
-cdef struct Group:
-    Lanes* P  # as given
-    Lanes* discount  # for each row: gamma, divided by the row's sum with its ending
+cdef struct Summary:  # of a vector of models
+    Lanes gamma, faults, contraction, most_ending, goal, error
+
+
+cdef struct Group:  # n vectors of models. Entry i of vector b is at i * n + b.
+    Summary* summaries
     Lanes* rewards
-    Lanes* ending
     Lanes* q
     Lanes* v
     Lanes* Tv
     Lanes* policy
+    Lanes* discount  # for each row: gamma, divided by the row's sum with its ending
+    Lanes* P  # as given; or, with shared transitions, their product with v
     Lanes* system  # S rows of S + 1
-    double* single  # one model's ending, v and Tv
 
 
-def solve(
-    const double[:, :, :, ::1] transitions,
-    const double[:, :, ::1] rewards,
-    const double[:, :, ::1] ending,
-    const double[::1] gamma,
-    double tol,
-    double sum_tolerance,
-    double max_reward,
-    double max_contraction,
-    double[:, ::1] values,
-    Py_ssize_t[:, ::1] policy,
-    double[:, :, ::1] q,
-    double[::1] bound,
-    Py_ssize_t[::1] n_backups,
-):
-    """Fills in the last five arrays. `ending` may be None.
+cdef Input input_of(cnp.ndarray array):
+    return Input(doubles(array), 0 if array is None else array.strides[0] // 8)
 
-    A model that is not plainly valid, or is not solved to `tol`, is marked with 0 backups.
+
+def solve(arrays, Model shared, part, Py_ssize_t horizon, limits, results):
+    """Fills in `part` of the results, the last five fields of `Stack`, where it is not solved yet.
+
+    A model that is not plainly valid, or is not solved to `tol`, is left with 0 backups.
     """
-    cdef Py_ssize_t S = rewards.shape[1], A = rewards.shape[2]
-    cdef Stack stack = Stack(
-        rewards.shape[0], S, A, &transitions[0, 0, 0, 0], &rewards[0, 0, 0], NULL, &gamma[0],
-        tol, sum_tolerance, max_reward, max_contraction,
-        &values[0, 0], &policy[0, 0], &q[0, 0, 0], &bound[0], &n_backups[0],
-    )
-    if ending is not None:
-        stack.ending = &ending[0, 0, 0]
-    cdef double[::1] room = np.zeros(WIDTH * (S * (A + 1) * (S + 6) + 16))
-    cdef Lanes* P = <Lanes*>on_cache_line(&room[0])
-    cdef Lanes* rows = P + S * A * S
-    cdef Lanes* states = rows + 4 * S * A
-    cdef Group group = Group(
-        P, rows, rows + S * A, rows + 2 * S * A, rows + 3 * S * A, states, states + S,
-        states + 2 * S, states + 3 * S, <double*>(states + S * (S + 4)),
-    )
+    cdef Py_ssize_t S = arrays.rewards.shape[1], A = arrays.rewards.shape[2], n = 1, size
+    cdef Stack stack
+    stack.first, stack.n_models, _ = part.indices(len(arrays.rewards))
+    stack.S, stack.A, stack.horizon, stack.patience = S, A, horizon, 3 + S / <double>A
+    stack.transitions, stack.rewards = input_of(arrays.transitions), input_of(arrays.rewards)
+    stack.ending, stack.gamma, stack.shared = input_of(arrays.ending), input_of(arrays.gamma), NULL
+    stack.tol, stack.sum_tolerance, stack.max_reward, stack.max_contraction = limits
+    values, policy, q, bound, n_backups = results
+    stack.values, stack.q, stack.bound = doubles(values), doubles(q), doubles(bound)
+    stack.policy, stack.n_backups = <Py_ssize_t*>doubles(policy), <Py_ssize_t*>doubles(n_backups)
+    if shared is not None:
+        single = shared.matrix.data.astype(np.float32) if shared.is_dense else None
+        rows, n, size = shared.table(shared.row_numbers(), 0), N_SHARING, shared.m.n_entries
+        stack.shared, stack.single, stack.rows = &shared.m, <float*>doubles(single), ints(rows)
+        # About the nanoseconds that a model takes by itself, over those of its backup here.
+        alone = min(S * S * (S / 5.0) + size, 3e5 + 50 * size)
+        stack.patience = 8 + alone / (size * (0.025 if shared.is_dense else 0.08) + 0.4 * S * A)
+        stack.ending.data = NULL
+    size = S * A * S if shared is None else shared.m.n_rows * n
+    room = np.zeros(WIDTH * (n * (6 + 2 * S * A + 4 * S) + S * A + size + S * S * (n == 1) + 8))
+    cdef Group g
+    g.summaries = <Summary*>on_cache_line(doubles(room))
+    g.rewards = <Lanes*>(g.summaries + n)
+    g.q, g.v = g.rewards + n * S * A, g.rewards + 2 * n * S * A
+    g.Tv, g.policy, g.discount = g.v + n * S, g.v + 2 * n * S, g.v + 3 * n * S
+    g.P, g.system = g.discount + S * A, g.discount + S * A + size
     with nogil:
-        solve_groups(&stack, &group)
+        solve_groups(&stack, &g)
 
 
-cdef wide_int solve_groups(const Stack* shared, const Group* scratch) except -1 nogil:
-    cdef Stack stack = shared[0]
-    cdef Group group = scratch[0]
-    cdef Py_ssize_t first = 0, S = stack.S
-    cdef double unheard = 0
+cdef wide_int solve_groups(const Stack* given, const Group* scratch) except -1 nogil:
+    cdef Stack stack = given[0]
+    cdef Group g = scratch[0]
+    cdef Py_ssize_t first = stack.first, work = 0
     while first < stack.n_models:
-        # The loops of the smallest models are worth unrolling, which needs a constant.
-        if S == 2:
-            solve_group(&stack, &group, first, 2)
-        elif S == 3:
-            solve_group(&stack, &group, first, 3)
-        elif S == 4:
-            solve_group(&stack, &group, first, 4)
-        elif S == 5:
-            solve_group(&stack, &group, first, 5)
-        elif S == 6:
-            solve_group(&stack, &group, first, 6)
+        if stack.shared == NULL:
+            first += solve_group(&stack, &g, first, 1, &work)
         else:
-            solve_group(&stack, &group, first, S)
-        first += WIDTH
-        listen(&unheard, (20 * stack.A + S) * S * S)
+            first += solve_group(&stack, &g, first, N_SHARING, &work)
     return 0
 
 
-cdef inline void solve_group(
-    const Stack* stack, const Group* g, Py_ssize_t first, Py_ssize_t S
-) noexcept nogil:
-    cdef Py_ssize_t A = stack.A, s, lane, n_backups = 0
-    cdef Lanes faults, unsettled
-    cdef const double* coming = stack.transitions + (first + WIDTH) * S * A * S
-    take(stack, g, first, S, &faults)
-    for s in range(S):
-        g.v[s], g.policy[s] = ZEROS, ZEROS
-    choose(g, g.rewards, S, A, &unsettled)
-    while n_backups < MAX_BACKUPS:
-        if n_backups < N_PLAIN_BACKUPS:
+cdef inline Py_ssize_t solve_group(
+    const Stack* stack, const Group* g, Py_ssize_t first, Py_ssize_t n, Py_ssize_t* work
+) except -1 nogil:
+    cdef Py_ssize_t S = stack.S, A = stack.A, b, s, lane, n_backups = 1, n_evaluations = 0
+    cdef Py_ssize_t count = min(n * WIDTH, stack.n_models - first)
+    cdef double distance, rate, left, before = INFINITY, n_changed
+    cdef bint exact = True, was_exact, is_fast
+    while count and stack.n_backups[first + count - 1]:
+        count -= 1
+    if count == 0:
+        return n * WIDTH
+    for b in range(n):
+        take(stack, g, first + b * WIDTH, b, n)
+    memset(g.v, 0, n * S * sizeof(Lanes))
+    memcpy(g.q, g.rewards, n * S * A * sizeof(Lanes))
+    while True:
+        distance = take_best(stack, g, n, n_backups == 1, &n_changed)
+        for lane in range(count if stack.horizon >= 0 else 0):
+            b = ((first + lane + 1) * stack.horizon - n_backups) * S
             for s in range(S):
-                g.v[s] = g.Tv[s]
-        else:
-            evaluate(g, S, A)
-        back_up(g, S, A, coming + min(n_backups, WIDTH - 1) * S * A * S)
-        choose(g, g.q, S, A, &unsettled)
-        n_backups += 1
-        unsettled = if_above(faults, ZEROS, ZEROS, unsettled)
-        if n_backups > N_PLAIN_BACKUPS and total_of(unsettled) == 0:
+                stack.policy[b + s] = <Py_ssize_t>(<double*>(g.policy + s * n))[lane]
+        rate, was_exact = distance / before, exact
+        left = stack.patience - n_backups
+        is_fast = n_backups < 4 or left > 0 and distance * pow(rate, left) <= 1
+        if stack.horizon >= 0:
+            if n_backups == stack.horizon:
+                break
+        elif exact and (distance <= 1 or n > 1 and not is_fast):
             break
-    for lane in range(min(<Py_ssize_t>WIDTH, stack.n_models - first)):
-        stack.n_backups[first + lane] = 0
-        if lane_of(faults, lane) == 0 and report(stack, g, first + lane, lane, S):
-            stack.n_backups[first + lane] = n_backups
+        elif n_evaluations and (not n_changed or n_evaluations > MAX_EVALUATIONS):
+            break
+        if n > 1:
+            exact = not is_fast or distance * rate <= 1 < n_backups  # so this may be the last
+            exact |= stack.horizon >= 0 or stack.single == NULL
+            back_up_shared(stack, g, exact)
+        else:
+            if stack.horizon >= 0 or is_fast and not n_evaluations:
+                memcpy(g.v, g.Tv, S * sizeof(Lanes))
+            else:
+                evaluate(g, S, A)
+                n_evaluations += 1
+            b = first + WIDTH + min(n_backups - 1, WIDTH - 1)
+            back_up(g, S, A, stack.transitions.data + b * stack.transitions.stride)
+        before = INFINITY if exact and not was_exact and is_fast else distance
+        n_backups += 1
+        listen(work, n * S * S * (A + S * (n_evaluations > 0)) + 100)
+    for lane in range(count):
+        stack.n_backups[first + lane] = n_backups * report(stack, g, first + lane, lane, n)
+    return n * WIDTH
 
 
 cdef inline void interleave(
-    const Stack* stack, const double* source, Py_ssize_t first, Py_ssize_t size, Lanes* out
+    const Stack* stack, Input source, Py_ssize_t first, Py_ssize_t size, Lanes* out, Py_ssize_t n
 ) noexcept nogil:
     """The last model stands in for any beyond it."""
     cdef const double* starts[WIDTH]
     cdef Py_ssize_t lane, i
     for lane in range(WIDTH):
-        starts[lane] = source + min(first + lane, stack.n_models - 1) * size
+        starts[lane] = source.data + min(first + lane, stack.n_models - 1) * source.stride
     for i in range(size):
-        out[i] = transposed(starts, i)
+        out[i * n] = transposed(starts, i)
 
 
 cdef inline void take(
-    const Stack* stack, const Group* g, Py_ssize_t first, Py_ssize_t S, Lanes* faults
+    const Stack* stack, const Group* g, Py_ssize_t first, Py_ssize_t b, Py_ssize_t n
 ) noexcept nogil:
-    """Reads the models in, and counts the faults of each. NaN is above nothing, so it counts."""
-    cdef Py_ssize_t A = stack.A, row, s, j
-    cdef Lanes one = ZEROS + 1, found = ZEROS, gamma, total, reward
-    cdef Lanes negative, wrong, stranded, scale
-    interleave(stack, stack.gamma, first, 1, &gamma)
-    interleave(stack, stack.transitions, first, S * A * S, g.P)
-    interleave(stack, stack.rewards, first, S * A, g.rewards)
-    if stack.ending != NULL:
-        interleave(stack, stack.ending, first, S * A, g.ending)
+    """Reads a vector of models in, and counts their faults. NaN is above nothing, so it counts."""
+    cdef Py_ssize_t S = stack.S, A = stack.A, row, s, j
+    cdef Lanes one = ZEROS + 1, found = ZEROS, least = one, most = ZEROS, never = ZEROS - INFINITY
+    cdef Lanes gamma, total, reward, ending, lowest, excess, wrong, stranded
+    interleave(stack, stack.gamma, first, 1, &gamma, 1)
+    interleave(stack, stack.rewards, first, S * A, g.rewards + b, n)
+    if n == 1:
+        interleave(stack, stack.transitions, first, S * A * S, g.P, 1)
+    if stack.ending.data != NULL:
+        interleave(stack, stack.ending, first, S * A, g.discount, 1)
     for s in range(S):
         stranded = one
         for row in range(s * A, (s + 1) * A):
-            total, reward = g.ending[row], g.rewards[row]
-            negative = if_above(ZEROS, total, one, ZEROS)
-            for j in range(S):
-                total += g.P[row * S + j]
-                negative += if_above(ZEROS, g.P[row * S + j], one, ZEROS)
-            found += if_above(ZEROS + 2, total, ZEROS, one) + negative
-            found += if_above(g.ending[row], one, one, ZEROS)
-            wrong = if_above(ZEROS + stack.sum_tolerance**2, (total - 1) * (total - 1), ZEROS, one)
-            wrong += if_above(ZEROS + stack.max_reward**2, reward * reward, ZEROS, one)
+            reward, ending = g.rewards[row * n + b], ZEROS
+            ending = ending if stack.ending.data == NULL else g.discount[row]
+            wrong = if_above(ZEROS + stack.max_reward**2, reward * reward, ZEROS, one)
+            if n == 1:
+                total = lowest = ending
+                for j in range(S):
+                    total += g.P[row * S + j]
+                    lowest = if_above(lowest, g.P[row * S + j], g.P[row * S + j], lowest)
+                found += if_above(2 * one, total, if_above(ZEROS, lowest, one, ZEROS), one)
+                found += if_above(ending, one, one, ZEROS)
+                excess = (total - 1) * (total - 1)
+                wrong += if_above(one * stack.sum_tolerance**2, excess, ZEROS, one)
+                total = if_above(total, ZEROS + 0.5, one / total, ZEROS)
+                g.discount[row], ending = gamma * total, ending * total
             # A reward of -inf excuses its row. So that NaN does not, compare both ways.
-            found += if_above(reward, ZEROS - INFINITY, wrong, if_above(ZEROS, reward, ZEROS, one))
-            stranded = if_above(reward, ZEROS - INFINITY, ZEROS, stranded)
-            scale = if_above(total, ZEROS + 0.5, one / total, ZEROS)
-            g.discount[row] = gamma * scale
-            g.ending[row] = g.ending[row] * scale if stack.ending != NULL else ZEROS
+            found += if_above(reward, never, wrong, if_above(ZEROS, reward, ZEROS, one))
+            stranded = if_above(reward, never, ZEROS, stranded)
+            least = if_above(reward, never, if_above(least, ending, ending, least), least)
+            most = if_above(reward, never, if_above(ending, most, ending, most), most)
         found += stranded
-    faults[0] = found
+    if stack.horizon < 0:
+        wrong = if_above(1 - least, one * stack.max_contraction, one, ZEROS)
+        found += if_above(one, gamma, ZEROS, wrong)
+    if n > 1 and not stack.shared.continuing:
+        most = one
+    g.summaries[b] = Summary(gamma, found, gamma * (1 - least), most, ZEROS, ZEROS)
 
 
 cdef inline void back_up(
@@ -217,21 +251,100 @@ cdef inline void back_up(
             g.q[j] = g.rewards[j] + g.discount[j] * sums[i]
 
 
-cdef inline void choose(
-    const Group* g, const Lanes* q, Py_ssize_t S, Py_ssize_t A, Lanes* unsettled
+cdef wide_void back_up_shared(const Stack* stack, const Group* g, bint exactly) noexcept nogil:
+    """Moves v to Tv, and q with it. Unless `exactly`, q only changes by a float32 product."""
+    cdef const Arrays* m = stack.shared
+    cdef int width = SHARING, n_rows = m.n_rows, S = m.n_states
+    cdef double one = 1, zero = 0
+    cdef float unit = 1, nought = 0
+    cdef double[SHARING] gamma, drift, sums
+    cdef double* v = <double*>g.v
+    cdef double* Tv = <double*>g.Tv
+    cdef double* q = <double*>g.q
+    cdef double* ahead = <double*>g.P
+    cdef float* steps = <float*>g.system
+    cdef Py_ssize_t row, i, lane
+    for lane in range(SHARING):
+        gamma[lane] = lane_of(g.summaries[lane // WIDTH].gamma, lane % WIDTH)
+        drift[lane] = 0
+    for i in range(S if m.continuing and stack.horizon < 0 else 0):  # a constant would cost digits
+        for lane in range(SHARING):
+            drift[lane] += (Tv[i * SHARING + lane] - v[i * SHARING + lane]) * (1.0 / S)
+    for i in range(S):
+        for lane in range(SHARING):
+            steps[i * SHARING + lane] = Tv[i * SHARING + lane] - drift[lane] - v[i * SHARING + lane]
+            v[i * SHARING + lane] = Tv[i * SHARING + lane] - drift[lane]
+    if not exactly:  # ahead = P steps
+        sgemm("N", "N", &width, &n_rows, &S, &unit, steps, &width, stack.single, &S, &nought,
+              <float*>ahead, &width)
+        for row in range(S * stack.A):
+            steps = <float*>ahead + stack.rows[row] * SHARING
+            for lane in range(SHARING):
+                q[row * SHARING + lane] += gamma[lane] * steps[lane]
+        return
+    if m.indptr == NULL:  # ahead = P v
+        dgemm("N", "N", &width, &n_rows, &S, &one, v, &width, <double*>m.data, &S, &zero,
+              ahead, &width)
+    for row in range(n_rows if m.indptr != NULL else 0):
+        memset(sums, 0, sizeof(sums))
+        for i in range(m.indptr[row], m.indptr[row + 1]):
+            axpy(m.data[i], v + m.indices[i] * SHARING, sums, SHARING)
+            scalar()
+        memcpy(ahead + row * SHARING, sums, sizeof(sums))
+    for row in range(S * stack.A):
+        later, paid = ahead + stack.rows[row] * SHARING, <double*>g.rewards + row * SHARING
+        for lane in range(SHARING):
+            q[row * SHARING + lane] = paid[lane] + gamma[lane] * later[lane]
+
+
+cdef inline double take_best(
+    const Stack* stack, const Group* g, Py_ssize_t n, bint is_first, double* n_changed
 ) noexcept nogil:
-    """The greedy policy, and a measure of its changes where those gain more than rounding."""
-    cdef Lanes best, chosen, gain, moved, count = ZEROS
-    cdef Py_ssize_t s, action
-    for s in range(S):
-        best, chosen = q[s * A], ZEROS
+    """Finds Tv and the policy. Returns the largest residual, as a multiple of what is needed.
+
+    `n_changed` is 0 unless an action changed where that gains more than rounding.
+    """
+    cdef Lanes[N_SHARING] best, low, high, size
+    cdef Lanes chosen, gain, magnitude, enough, changes = ZEROS
+    cdef const Lanes* q
+    cdef Summary* summary
+    cdef Py_ssize_t b, s, action, A = stack.A
+    cdef double distance = 0, rounding = (stack.S + 6) * DBL_EPSILON
+    for b in range(n):
+        low[b] = if_above(g.summaries[b].most_ending, ZEROS, ZEROS, ZEROS + INFINITY)
+        high[b], size[b] = -low[b], ZEROS
+    for s in range(stack.S):
+        q = g.q + s * A * n
+        for b in range(n):
+            best[b] = q[b]
         for action in range(1, A):
-            chosen = if_above(q[s * A + action], best, ZEROS + <double>action, chosen)
-            best = if_above(q[s * A + action], best, q[s * A + action], best)
-        gain, moved = best - g.v[s], chosen - g.policy[s]
-        count += if_above(gain * gain, 1e-28 * best * best, moved * moved, ZEROS)
-        g.Tv[s], g.policy[s] = best, chosen
-    unsettled[0] = count
+            for b in range(n):
+                best[b] = larger(q[action * n + b], best[b])
+        for b in range(n):
+            gain, g.Tv[s * n + b] = best[b] - g.v[s * n + b], best[b]
+            low[b], high[b] = if_above(low[b], gain, gain, low[b]), larger(gain, high[b])
+            magnitude = larger(best[b], -best[b])
+            size[b] = larger(magnitude, size[b])
+            if n == 1 or stack.horizon >= 0:
+                chosen, enough = ZEROS, best[b] - 4 * DBL_EPSILON * magnitude
+                for action in range(A - 1, -1, -1):
+                    chosen = if_above(enough, q[action * n + b], chosen, ZEROS + <double>action)
+                enough, g.policy[s * n + b] = chosen - g.policy[s * n + b], chosen
+                changes += if_above(gain * gain, 1e-28 * best[b] * best[b], enough * enough, ZEROS)
+    for b in range(n):
+        summary, gain = g.summaries + b, high[b] - low[b]
+        if is_first:  # with tiny rewards any values would meet tol
+            summary.goal = stack.tol * (1 - summary.contraction)
+            summary.goal *= if_above(gain, ZEROS + 0.1, ZEROS + 0.99, 9.9 * gain)
+        summary.error = summary.gamma * (summary.error + rounding * size[b]) + rounding * size[b]
+        gain *= if_above(summary.most_ending, ZEROS, ZEROS + 1, ZEROS + 0.5) * summary.gamma
+        gain /= larger(summary.goal - 2 * rounding * size[b], rounding / 2 * size[b]) + 1e-300
+        gain = if_above(summary.faults, ZEROS, ZEROS, gain)
+        for s in range(WIDTH):
+            distance = max(distance, lane_of(gain, s))
+    changes = if_above(g.summaries.faults, ZEROS, ZEROS, changes)
+    n_changed[0] = total_of(changes)
+    return distance
 
 
 cdef inline void evaluate(const Group* g, Py_ssize_t S, Py_ssize_t A) noexcept nogil:
@@ -276,33 +389,32 @@ cdef inline void evaluate(const Group* g, Py_ssize_t S, Py_ssize_t A) noexcept n
 
 
 cdef inline bint report(
-    const Stack* stack, const Group* g, Py_ssize_t model, Py_ssize_t lane, Py_ssize_t S
+    const Stack* stack, const Group* g, Py_ssize_t model, Py_ssize_t lane, Py_ssize_t n
 ) noexcept nogil:
     """Judges one lane as any other solution is judged. Returns whether it will do."""
-    cdef Py_ssize_t A = stack.A, s, row
+    cdef Py_ssize_t S = stack.S, A = stack.A, s, row
+    cdef const Summary* summary = g.summaries + lane // WIDTH
     cdef double* q = stack.q + model * S * A
     cdef double* Tv = stack.values + model * S
-    cdef double* v = g.single + S * A
-    cdef Rows m = Rows(
-        S, A, 0, NULL, NULL, NULL, NULL, stack.rewards + model * S * A, g.single, NULL,
-        stack.gamma[model], 0, 0, 0, 0,
-    )
-    cdef Progress progress
-    progress.residual = INFINITY
+    cdef double* v = <double*>g.discount
+    cdef Arrays m
+    cdef Progress progress = Progress(INFINITY, 0, 0, lane_of(summary.error, lane % WIDTH), False)
     for row in range(S * A):
-        q[row], g.single[row] = lane_of(g.q[row], lane), lane_of(g.ending[row], lane)
+        q[row] = (<double*>(g.q + row * n))[lane]
     for s in range(S):
-        v[s], Tv[s] = lane_of(g.v[s], lane), lane_of(g.Tv[s], lane)
-    survey(&m)
-    m.rounding = (S + 6) * 1.2e-16  # rows are summed, and normalised, in a plain loop
-    judge(&m, v, Tv, stack.tol, stack.tol, &progress)
-    for s in range(S):
-        row = <Py_ssize_t>lane_of(g.policy[s], lane)
-        stack.policy[model * S + s] = lowest_tied(&m, s, q + s * A, row, progress.cancelling)
-        Tv[s] += progress.shift
-    for row in range(S * A):
-        q[row] += progress.shift
+        v[s], Tv[s] = (<double*>(g.v + s * n))[lane], (<double*>(g.Tv + s * n))[lane]
+    if stack.horizon < 0:
+        m.n_states, m.continuing = S, lane_of(summary.most_ending, lane % WIDTH) == 0
+        m.contraction = lane_of(summary.contraction, lane % WIDTH)
+        m.rounding = (S + 6) * DBL_EPSILON / 2  # rows are summed, and normalised, in a plain loop
+        judge(&m, v, Tv, stack.tol, stack.tol, &progress)
+        values = extent(v, NULL, S)
+        for s in range(S):
+            stack.policy[model * S + s] = choose(&m, q + s * A, A, values, Tv + s)
+            Tv[s] += progress.shift
+        for row in range(S * A):
+            q[row] += progress.shift
     stack.bound[model] = progress.bound
-    if m.gamma == 1 and m.contraction > stack.max_contraction:
-        return False
-    return progress.bound <= stack.tol
+    cdef bint met = progress.bound <= stack.tol
+    met |= stack.tol == 0 and progress.residual <= 4 * progress.noise
+    return lane_of(summary.faults, lane % WIDTH) == 0 and (met or stack.horizon >= 0)

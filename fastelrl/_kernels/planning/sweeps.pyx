@@ -1,4 +1,4 @@
-"""Gauss-Seidel value iteration, which solves self-loops exactly and skips what has settled."""
+"""Gauss-Seidel value iteration on a sparse model, with self-loops solved exactly."""
 
 import numpy as np
 
@@ -6,8 +6,14 @@ cimport numpy as cnp
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t
 
-from fastelrl._kernels.planning.bellman cimport Model, Rows, listen, spread_value
-from fastelrl._kernels.lanes cimport WIDTH, ZEROS, Lanes, lane_of, load, prefetch, store
+from fastelrl._kernels.buffers cimport listen
+from fastelrl._kernels.lanes cimport (
+    WIDTH, ZEROS, Lanes, gathered, if_above, lane_of, load, prefetch,
+)
+from fastelrl._kernels.model cimport (
+    Arrays, Model, doubles, ending_of, first_pair, ints, row_of, scalar, vector,
+)
+from fastelrl._kernels.planning.bellman cimport spread_value
 from fastelrl._kernels.simd cimport wide_double
 
 cnp.import_array()
@@ -15,189 +21,220 @@ cnp.import_array()
 cdef enum:
     BLOCK = 32  # states that are swept or skipped together
     PERIOD = 8  # one pass in so many runs backwards
-    AHEAD = 8  # how many states early their rows are fetched
+    MAX_SWEEPS = 64  # of a component, on average; beyond that, policy iteration is quicker
+
+
+cdef struct Link:  # in a linked list
+    int32_t item, next
+
+
+cdef struct Block:
+    Py_ssize_t listed  # where the list of the blocks that it reads begins
+    Py_ssize_t reader  # 1 + the last block that has listed it
+    Py_ssize_t swept_at, moved_at  # in turns
+    double moved  # since then
 
 
 cdef struct Packed:
-    # A group of WIDTH actions shares one list of successors, with a vector of weights for each.
-    # States are numbered in the order of the sweep. Column S stands for the mean value.
-    Py_ssize_t n_groups  # in each state
-    double* rewards
-    Py_ssize_t* starts
+    # The model, with states numbered in the order of the sweep. A state's pairs come in groups of
+    # WIDTH, whose rows are interleaved and padded to the longest. Column S stands for the mean.
+    int32_t* first  # each state's first group
+    Py_ssize_t* starts  # each group's first entry
     int32_t* columns
     double* weights
+    double* rewards
 
 
-cdef struct Pass:
-    double share  # of the blocks, that were swept
-    double moved  # the largest change
-    Py_ssize_t front  # the first block that moved notably
+def outwards(Model model):
+    """The states by fewest steps to one of best outlook, the most steps, and the worst outlook.
+
+    A state's outlook is the most that its reward would sum to if every step were like it. States
+    that reach no best one follow, ordered in the same way from the lowest of them.
+    """
+    cdef const Arrays* m = &model.m
+    cdef Py_ssize_t n = m.n_states, s, pair, row, i, link, n_links = 0, head, tail, level_end
+    cdef Py_ssize_t depth = 0, deepest = 0, unseen = 0
+    outlooks, result = np.full(n, -INFINITY), vector(n, cnp.NPY_INT32)
+    room, scratch = vector(<Py_ssize_t>(m.mean_row * m.n_pairs) + 1), np.full(2 * n, -1, np.int32)
+    cdef double* outlook = doubles(outlooks)
+    cdef Link* links = <Link*>ints(room)
+    cdef int32_t* order = ints(result)
+    cdef int32_t* first = ints(scratch)  # the list of each state's predecessors
+    cdef int32_t* latest = first + n  # the last of those; and then n, once the state is in order
+    for s in range(n):
+        for pair in range(first_pair(m, s), first_pair(m, s + 1)):
+            row = row_of(m, pair)
+            outlook[s] = max(outlook[s], m.rewards[pair] / (1 - m.gamma * (1 - ending_of(m, row))))
+            for i in range(m.indptr[row], m.indptr[row + 1]):
+                if latest[m.indices[i]] != s:
+                    links[n_links] = Link(s, first[m.indices[i]])
+                    first[m.indices[i]], latest[m.indices[i]], n_links = n_links, s, n_links + 1
+    goals = np.flatnonzero(outlooks == outlooks.max())
+    level_end = tail = len(goals)
+    result[:tail], scratch[n + goals] = goals, n
+    for head in range(n):
+        if head == tail:
+            while latest[unseen] == n:
+                unseen += 1
+            order[tail], latest[unseen], tail, depth = unseen, n, tail + 1, -1
+        if head == level_end:
+            level_end, depth, deepest = tail, depth + 1, max(deepest, depth + 1)
+        link = first[order[head]]
+        while link >= 0:
+            s, link = links[link].item, links[link].next
+            if latest[s] != n:
+                order[tail], latest[s], tail = s, n, tail + 1
+    return result, deepest, outlooks.min()
 
 
 cdef class Sweeps:
+    """It copies the model in the given order, so that a sweep reads memory in a straight line."""
+
     cdef Model model
     cdef Packed packed
-    cdef list arrays
-    cdef const int32_t[::1] order
-    cdef double[::1] v
-    # Who reads each block, as linked lists of (block, next link). The last block is the mean.
-    cdef int32_t[::1] first_reader
-    cdef int32_t[:, ::1] readers
-    cdef double[::1] unseen  # by how much each block's successors have moved since its last sweep
+    cdef object order, owned
 
-    def __cinit__(self, Model model, const int32_t[::1] order):
-        cdef const Rows* m = &model.rows
-        cdef Py_ssize_t n = m.n_states, n_groups = (m.n_actions + WIDTH - 1) // WIDTH
-        cdef Py_ssize_t n_blocks = (n + BLOCK - 1) // BLOCK, room = m.n_entries + n * n_groups + 1
-        self.model, self.order, self.arrays = model, order, []
-        self.packed = Packed(
-            n_groups,
-            <double*>self.keep(np.empty(n * n_groups * WIDTH)),
-            <Py_ssize_t*>self.keep(np.zeros(n * n_groups + 1, np.intp)),
-            <int32_t*>self.keep(np.empty(room, np.int32)),
-            <double*>self.keep(np.empty(room * WIDTH)),
+    def __cinit__(self, Model model, order):
+        cdef const Arrays* m = &model.m
+        self.model, self.order = model, order
+        cdef Py_ssize_t s, pair, n_groups = 0, size = 0
+        for s in range(m.n_states):
+            pair = first_pair(m, s)
+            while pair < first_pair(m, s + 1):
+                size += WIDTH * longest(m, pair, first_pair(m, s + 1))
+                pair, n_groups = pair + WIDTH, n_groups + 1
+        self.owned = first, starts, columns, weights, rewards = (
+            np.zeros(m.n_states + 1, np.int32), np.zeros(n_groups + 1, np.intp),
+            np.zeros(size, np.int32), np.zeros(size), np.full(n_groups * WIDTH, -INFINITY),
         )
-        self.v, self.unseen = np.empty(n + 1), np.empty(n_blocks)
-        self.first_reader = np.full(n_blocks + 1, -1, np.int32)
-        self.readers = np.empty((min(room, n_blocks * (n_blocks + 1)), 2), np.int32)
-        cdef int32_t[::1] rank = np.empty(n + 1, np.int32)
-        cdef Py_ssize_t[::1] slots = np.full(n + 1, -1, np.intp)
-        with nogil:
-            self.pack(&rank[0], &slots[0])
-            self.link_blocks()
+        self.packed = Packed(ints(first), NULL, ints(columns), doubles(weights), doubles(rewards))
+        self.packed.starts, ranks = <Py_ssize_t*>doubles(starts), vector(m.n_states, cnp.NPY_INT32)
+        pack(model.m, self.packed, ints(order), ints(ranks))
 
-    cdef void* keep(self, cnp.ndarray array):
-        self.arrays.append(array)
-        return cnp.PyArray_DATA(array)
+    def solve_components(self, ends, double threshold):
+        """The values from sweeping each component until it settles; or None if that is slow."""
+        cdef Py_ssize_t i, s, first = 0, stop, n = self.model.m.n_states, work = 0
+        cdef double budget = MAX_SWEEPS * n / 8.0, noise = 2 * self.model.m.rounding
+        values, result = np.zeros(n), vector(n)
+        cdef double* v = doubles(values)
+        for i in range(len(ends)):
+            stop = ints(ends)[i]
+            for s in range(first, stop):
+                v[s] = v[first - 1] if first else 0
+            budget += MAX_SWEEPS * (stop - first)
+            while sweep(&self.packed, v, first, stop, False) > threshold + noise * fabs(v[first]):
+                budget -= stop - first
+                listen(&work, 100 * (stop - first))
+                if budget < 0:
+                    return None
+            first = stop
+        result[self.order] = values
+        return result
 
-    cdef int pack(self, int32_t* rank, Py_ssize_t* slots) except -1 nogil:
-        cdef Rows m = self.model.rows
-        cdef Packed p = self.packed
-        cdef Py_ssize_t n = m.n_states, place, s, group, lane, action, row, i, start, filled = 0
-        cdef int32_t column
-        cdef double stay, scale, unheard = 0
-        for place in range(n):
-            rank[self.order[place]] = place
-        for place in range(n):
-            s = self.order[place]
-            if place + 2 * AHEAD < n:
-                fetch_rows(&m, self.order[place + AHEAD], self.order[place + 2 * AHEAD])
-            for group in range(place * p.n_groups, (place + 1) * p.n_groups):
-                start = filled
-                for lane in range(WIDTH):
-                    action = (group - place * p.n_groups) * WIDTH + lane
-                    row = s * m.n_actions + action
-                    if action >= m.n_actions or m.rewards[row] == -INFINITY:
-                        p.rewards[group * WIDTH + lane] = -INFINITY
-                        continue
-                    stay = 0
-                    for i in range(m.indptr[row], m.indptr[row + 1]):
-                        if m.indices[i] == s:
-                            stay = m.data[i]
-                    scale = 1 / (1 - m.gamma * stay)
-                    p.rewards[group * WIDTH + lane] = m.rewards[row] * scale
-                    scale *= m.gamma
-                    for i in range(m.indptr[row], m.indptr[row + 1]):
-                        if m.indices[i] != s:
-                            column = rank[m.indices[i]]
-                            put(&p, slots, start, &filled, column, lane, m.data[i] * scale)
-                    if m.spread != NULL and m.spread[row] != 0:
-                        put(&p, slots, start, &filled, n, lane, m.spread[row] * scale)
-                p.starts[group + 1] = filled
-                listen(&unheard, 20 * (filled - start))
-        return 0
-
-    cdef void link_blocks(self) noexcept nogil:
-        cdef Py_ssize_t n = self.model.rows.n_states, n_blocks = self.unseen.shape[0]
-        cdef Py_ssize_t block, i, source, link, n_links = 0
-        cdef const Packed* p = &self.packed
-        for block in range(n_blocks):
-            for i in range(
-                p.starts[block * BLOCK * p.n_groups],
-                p.starts[min(n, (block + 1) * BLOCK) * p.n_groups],
-            ):
-                source = n_blocks if p.columns[i] == n else p.columns[i] // BLOCK
-                link = self.first_reader[source]
-                if link < 0 or self.readers[link, 0] != block:
-                    self.readers[n_links, 0], self.readers[n_links, 1] = block, link
-                    self.first_reader[source] = n_links
-                    n_links += 1
-
-    cdef void tell_readers(self, Py_ssize_t block, double moved) noexcept nogil:
-        cdef Py_ssize_t link = self.first_reader[block]
-        while link >= 0:
-            self.unseen[self.readers[link, 0]] += moved
-            link = self.readers[link, 1]
-
-    def run(self, double[::1] values, double threshold, double budget, double patience):
+    def run(self, values, double threshold, double budget, double patience):
         """Sweeps in place until nothing moves by `threshold`, and returns whether that was reached.
 
-        It gives up when `budget` full sweeps' work is spent, or `patience` of them go by without
-        an advance of the front, behind which little moves any more.
+        Blocks whose successors have not moved are skipped. It gives up when `budget` full sweeps'
+        work is spent, or `patience` of them go by without an advance of the front, behind which
+        little moves any more.
         """
-        cdef Py_ssize_t n = values.shape[0], n_blocks = self.unseen.shape[0]
-        cdef Py_ssize_t place, n_passes = 0, milestone = 0
-        cdef double spent = 0, advanced_at = 0, unheard = 0
-        cdef double entries = self.packed.starts[n * self.packed.n_groups]
-        cdef Pass last = Pass(1, 0, 0)
+        cdef Packed* p = &self.packed
+        cdef Py_ssize_t n = len(values), n_blocks = (n + BLOCK - 1) // BLOCK, i, block, k, stop
+        cdef Py_ssize_t n_swept = 1, n_passes = 0, now = 0, front, milestone = 0, work = 0
+        cdef double spent = 0, advanced_at = 0, moved, most = 0, notable
+        ordered = np.append(values.take(self.order), 0)
+        room = np.zeros((n_blocks + 1, sizeof(Block)), np.uint8)
+        listed = vector(min(p.starts[p.first[n]], n_blocks * (n_blocks + 1)) + 1, cnp.NPY_INT32)
+        cdef double* v = doubles(ordered)
+        cdef Block* blocks = <Block*>doubles(room)  # the last stands for the mean
+        cdef int32_t* sources = ints(listed)
         with nogil:
-            for place in range(n):
-                self.v[place] = values[self.order[place]]
-            self.v[n] = 0
-            self.unseen[:] = INFINITY
-            while last.share and spent < min(budget, advanced_at + patience):
-                n_passes += 1
-                last = self.make_pass(threshold, last.moved / 8, n_passes % PERIOD == 0)
+            list_sources(p, n, blocks, sources)
+            while n_swept and spent < min(budget, advanced_at + patience):
+                n_passes, n_swept, front, notable, most = n_passes + 1, 0, n_blocks, most / 8, 0
+                moved, v[n] = v[n], spread_value(&self.model.m, v)
+                note(blocks + n_blocks, fabs(v[n] - moved), threshold, now)
+                for i in range(n_blocks):
+                    block = i if n_passes % PERIOD else n_blocks - 1 - i
+                    k, stop, now = blocks[block].listed, blocks[block + 1].listed, now + 1
+                    while k < stop and blocks[sources[k]].moved_at < blocks[block].swept_at:
+                        k += 1
+                    if k < stop or n_passes == 1:
+                        k = block * BLOCK
+                        moved = sweep(p, v, k, min(n, k + BLOCK), n_passes % PERIOD == 0)
+                        note(blocks + block, moved, threshold, now)
+                        n_swept, most, blocks[block].swept_at = n_swept + 1, max(most, moved), now
+                        front = min(front, block) if moved >= notable else front
                 # Passes that can skip nothing are seldom the way: most likely there is no goal.
-                advanced_at -= last.share == 1
-                spent += last.share + 0.01
-                if last.front > milestone + n_blocks // 100:
-                    milestone, advanced_at = last.front, spent
-                listen(&unheard, 2 * entries * last.share + n)
-            for place in range(n):
-                values[self.order[place]] = self.v[place]
-        return last.share == 0
-
-    cdef Pass make_pass(self, double threshold, double notable, bint backwards) noexcept nogil:
-        cdef Py_ssize_t n = self.model.rows.n_states, n_blocks = self.unseen.shape[0]
-        cdef Py_ssize_t i, block, n_swept = 0, front = n_blocks
-        cdef double moved, most = 0, mean = spread_value(&self.model.rows, &self.v[0])
-        self.tell_readers(n_blocks, fabs(mean - self.v[n]))
-        self.v[n] = mean
-        for i in range(n_blocks):
-            block = n_blocks - 1 - i if backwards else i
-            if self.unseen[block] > threshold:
-                self.unseen[block] = 0
-                moved = sweep(
-                    &self.packed, &self.v[0], block * BLOCK, min(n, (block + 1) * BLOCK), backwards
-                )
-                self.tell_readers(block, moved)
-                n_swept, most = n_swept + 1, max(most, moved)
-                if moved >= notable:
-                    front = min(front, block)
-        return Pass(n_swept / <double>n_blocks, most, front if front < n_blocks else 0)
+                advanced_at -= n_swept == n_blocks
+                spent += n_swept / <double>n_blocks + 0.01
+                if milestone + n_blocks // 100 < front < n_blocks:
+                    milestone, advanced_at = front, spent
+                listen(&work, 2 * n_swept * (p.starts[p.first[n]] // n_blocks) + n_blocks + 100)
+        values[self.order] = ordered[:n]
+        return n_swept == 0
 
 
-cdef inline void fetch_rows(const Rows* m, Py_ssize_t soon, Py_ssize_t later) noexcept nogil:
-    cdef Py_ssize_t start = m.indptr[soon * m.n_actions]
-    prefetch(m.indptr + later * m.n_actions)
-    prefetch(m.rewards + soon * m.n_actions)
-    prefetch(m.indices + start)
-    prefetch(m.indices + start + 11)
-    prefetch(m.data + start)
-    prefetch(m.data + start + 8)
+cdef inline void note(Block* block, double moved, double threshold, Py_ssize_t now) noexcept nogil:
+    block.moved += moved
+    if block.moved > threshold:
+        block.moved, block.moved_at = 0, now
 
 
-cdef inline void put(
-    Packed* p, Py_ssize_t* slots, Py_ssize_t start, Py_ssize_t* filled, int32_t column,
-    Py_ssize_t lane, double weight,
-) noexcept nogil:
-    """Sets a weight in the group that begins at `start`, and adds the successor if it is new."""
-    if slots[column] < start:
-        slots[column], p.columns[filled[0]] = filled[0], column
-        store(p.weights + filled[0] * WIDTH, ZEROS)
-        filled[0] += 1
-    p.weights[slots[column] * WIDTH + lane] = weight
+cdef void list_sources(Packed* p, Py_ssize_t n, Block* blocks, int32_t* sources) noexcept nogil:
+    cdef Py_ssize_t n_blocks = (n + BLOCK - 1) // BLOCK, block, first, i, source, size = 0
+    for block in range(n_blocks):
+        first = block * BLOCK
+        for i in range(p.starts[p.first[first]], p.starts[p.first[min(n, first + BLOCK)]]):
+            if p.weights[i]:
+                source = n_blocks if p.columns[i] == n else <size_t>p.columns[i] // BLOCK
+                sources[size], size = source, size + (blocks[source].reader <= block)
+                blocks[source].reader = block + 1
+        blocks[block + 1].listed = size
+
+
+cdef inline Py_ssize_t longest(const Arrays* m, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
+    """The most entries that a pair has, in the group that begins at `first`."""
+    cdef Py_ssize_t pair, most = 0
+    for pair in range(first, min(stop, first + WIDTH)):
+        most = max(most, m.indptr[row_of(m, pair) + 1] - m.indptr[row_of(m, pair)])
+        scalar()
+    return most + (m.spread != NULL)
+
+
+cdef void pack(Arrays m, Packed p, const int32_t* order, int32_t* rank) noexcept nogil:
+    cdef Py_ssize_t n = m.n_states, place, s, pair, row, i, lane, at, first, stop, group = -1
+    cdef double scale
+    for place in range(n):
+        rank[order[place]] = place
+    for place in range(n):
+        s = order[place]
+        if place + 16 < n:
+            pair = first_pair(&m, order[place + 16])
+            prefetch(m.rewards + pair)
+            prefetch(m.indptr + pair if m.row == NULL else m.row + pair)
+            i = m.indptr[row_of(&m, first_pair(&m, order[place + 8]))]
+            prefetch(m.indices + i)
+            prefetch(m.data + i)
+            prefetch(m.data + i + 8)
+        first, stop = first_pair(&m, s), first_pair(&m, s + 1)
+        for pair in range(first, stop):
+            row, lane, scale = row_of(&m, pair), <size_t>(pair - first) % WIDTH, 1
+            if lane == 0:
+                group += 1
+                p.starts[group + 1] = p.starts[group] + WIDTH * longest(&m, pair, stop)
+            for i in range(m.indptr[row], m.indptr[row + 1]):
+                if m.indices[i] == s:
+                    scale = 1 / (1 - m.gamma * min(m.data[i], 1.0))
+                scalar()
+            p.rewards[group * WIDTH + lane], at = m.rewards[pair] * scale, p.starts[group] + lane
+            for i in range(m.indptr[row], m.indptr[row + 1]):
+                p.columns[at] = rank[m.indices[i]]
+                p.weights[at], at = (m.indices[i] != s) * m.gamma * scale * m.data[i], at + WIDTH
+                scalar()
+            if m.spread != NULL:
+                p.columns[at], p.weights[at] = n, m.gamma * scale * m.spread[row]
+        p.first[place + 1] = group + 1
 
 
 cdef wide_double sweep(
@@ -205,36 +242,21 @@ cdef wide_double sweep(
 ) noexcept nogil:
     """Backs up states first to stop in turn, and returns the largest change."""
     cdef Packed p = packed[0]
-    cdef Lanes q
-    cdef double best, top, moved = 0
-    cdef Py_ssize_t step, s, group, i, lane
+    cdef Lanes q, tops
+    cdef double best, moved = 0
+    cdef Py_ssize_t step, s, group, i
     for step in range(stop - first):
-        s = stop - 1 - step if backwards else first + step
-        best = -INFINITY
-        for group in range(s * p.n_groups, (s + 1) * p.n_groups):
-            q = load(p.rewards + group * WIDTH)
-            for i in range(p.starts[group], p.starts[group + 1]):
-                q += load(p.weights + i * WIDTH) * v[p.columns[i]]
-            top = lane_of(q, 0)
-            for lane in range(1, WIDTH):
-                top = max(top, lane_of(q, lane))
-            best = max(best, top)
-        moved = max(moved, fabs(best - v[s]))
-        v[s] = best
+        s, tops = stop - 1 - step if backwards else first + step, ZEROS - INFINITY
+        for group in range(p.first[s], p.first[s + 1]):
+            prefetch(p.weights + p.starts[group] + 256)
+            prefetch(p.columns + p.starts[group] + 256)
+            prefetch(p.rewards + group * WIDTH + 128)
+            q, i = load(p.rewards + group * WIDTH), p.starts[group]
+            while i < p.starts[group + 1]:
+                q, i = q + load(p.weights + i) * gathered(v, p.columns + i), i + WIDTH
+            tops = if_above(q, tops, q, tops)
+        best = lane_of(tops, 0)
+        for i in range(1, WIDTH):
+            best = max(best, lane_of(tops, i))
+        moved, v[s] = max(moved, fabs(best - v[s])), best
     return moved
-
-
-def repeated_rewards(Model model):
-    """For each state, the most that its reward would sum to if every step were like this one.
-
-    The least of these bounds every optimal value from below.
-    """
-    cdef const Rows* m = &model.rows
-    cdef Py_ssize_t s, row
-    result = np.full(m.n_states, -INFINITY)
-    cdef double[::1] best = result
-    with nogil:
-        for s in range(m.n_states):
-            for row in range(s * m.n_actions, (s + 1) * m.n_actions):
-                best[s] = max(best[s], m.rewards[row] / (1 - m.gamma * (1 - m.ending[row])))
-    return result

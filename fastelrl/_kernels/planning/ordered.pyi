@@ -1,0 +1,9 @@
+from typing import Any
+
+from numpy.typing import NDArray
+
+from fastelrl._kernels.model import Model
+
+def components(model: Model, largest: int) -> Any: ...
+def solve_acyclic(model: Model, order: NDArray) -> tuple[NDArray, NDArray, float] | None: ...
+def prune(kept: NDArray, n_pairs: NDArray, starts: NDArray, sources: NDArray) -> None: ...
