@@ -11,16 +11,6 @@ KERNELS = Path("fastelrl/_kernels")
 CHECKED = os.environ.get("FASTELRL_BOUNDSCHECK") == "1"
 # Cython repeats a return type on a local variable, where simd.pxd's attribute means nothing.
 COMPILER_FLAGS = ["-O3", "-g0", "-fno-math-errno", "-Wno-attributes"]
-# These kernels keep a code's moments in registers only if their loops are unrolled in full.
-UNROLLED = {"factors", "loadings", "loadings_avx512", "posterior"}
-UNROLLING = ["--param=max-completely-peel-times=32", "--param=max-completely-peeled-insns=800"]
-
-
-def flags_for(source: Path) -> list[str]:
-    if os.name == "nt":
-        return []
-    return COMPILER_FLAGS + UNROLLING * (source.stem in UNROLLED)
-
 
 extensions = [
     Extension(
@@ -28,7 +18,7 @@ extensions = [
         [source.as_posix()],
         include_dirs=[np.get_include()],
         define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
-        extra_compile_args=flags_for(source),
+        extra_compile_args=[] if os.name == "nt" else COMPILER_FLAGS,
     )
     for source in sorted(KERNELS.rglob("*.pyx"))
 ]

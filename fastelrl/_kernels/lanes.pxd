@@ -8,10 +8,6 @@ cdef extern from *:
     #ifdef __GNUC__
     typedef double fe_lanes __attribute__((vector_size(32), aligned(8), may_alias));
     typedef long long fe_mask __attribute__((vector_size(32)));
-    #ifndef FE_LINE
-    #define FE_LINE 4
-    #endif
-    typedef double fe_line __attribute__((vector_size(8 * FE_LINE), aligned(8), may_alias));
     #define FE_WIDTH 4
     #define FE_LANE(x, i) (x)[i]
     #define FE_IF_ABOVE(a, b, x, y) \
@@ -24,10 +20,7 @@ cdef extern from *:
     #define CYTHON_INLINE inline __attribute__((always_inline))
     #else
     typedef double fe_lanes;
-    typedef double fe_line;
     #define FE_WIDTH 1
-    #undef FE_LINE
-    #define FE_LINE 1
     #define FE_LANE(x, i) (x)
     #define FE_IF_ABOVE(a, b, x, y) ((a) > (b) ? (x) : (y))
     #define FE_TRANSPOSED(rows, i) (rows[0][i])
@@ -43,8 +36,6 @@ cdef extern from *:
     """
     ctypedef double Lanes "fe_lanes"
     enum: WIDTH "FE_WIDTH"
-    ctypedef double Line "fe_line"  # as Lanes, but twice as long in a kernel built for AVX-512
-    enum: LINE "FE_LINE"
     Lanes ZEROS "FE_ZEROS"
     Lanes load "FE_LOAD" (const double* address) noexcept nogil
     void store "FE_STORE" (double* address, Lanes x) noexcept nogil

@@ -6,14 +6,11 @@ cdef extern from *:
     #if defined(__x86_64__) && defined(__GLIBC__) && !defined(__clang__) && __GNUC__ >= 12
     #define FE_WIDE __attribute__((target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
     #define FE_SUMMING __attribute__((optimize("associative-math", "no-signed-zeros", "no-trapping-math")))
-    #define FE_HAS_AVX512 __builtin_cpu_supports("x86-64-v4")
     #else
-    #define FE_HAS_AVX512 0
     #define FE_WIDE
     #define FE_SUMMING
     #endif
     """
-    bint HAS_AVX512 "FE_HAS_AVX512"
     ctypedef void wide_void "FE_WIDE void"
     ctypedef int wide_int "FE_WIDE int"
     ctypedef double wide_double "FE_WIDE double"

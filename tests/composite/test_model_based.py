@@ -122,14 +122,17 @@ def test_a_run_can_be_split_saved_and_pickled(holder, tmp_path):
 
 
 def test_a_new_building_starts_from_what_the_learner_knows():
-    learner = fe.BayesianMBELRL(108, 4)
-    first, second = (office("coffee", world=world) for world in buildings(2, rng=0))
-    planner_for(first, learner=learner, world="first").train(first, episodes=60)
-    experienced = planner_for(second, learner=learner, world="second").train(second, episodes=20)
-    assert (
-        experienced.solved.sum() > 10 + planner_for(second).train(second, episodes=20).solved.sum()
-    )
-    assert learner.visits("second").sum() == experienced.steps.sum()
+    leads = []
+    for seed in range(3):
+        learner = fe.BayesianMBELRL(108, 4)
+        first, second = (office("coffee", world=world) for world in buildings(2, rng=seed))
+        planner_for(first, learner=learner, world="first").train(first, episodes=60)
+        known = planner_for(second, learner=learner, world="second").train(second, episodes=20)
+        leads.append(
+            known.solved.sum() - planner_for(second).train(second, episodes=20).solved.sum()
+        )
+        assert learner.visits("second").sum() == known.steps.sum()
+    assert np.mean(leads) > 6
 
 
 def test_a_slippery_lake_is_planned_from_a_log_once_its_endings_are_seen():

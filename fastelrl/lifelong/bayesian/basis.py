@@ -1,75 +1,123 @@
-"""What the tasks share, fitted to all their counts at once."""
+"""What all tasks share: the model's parts, fitted to their counts."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 
-from fastelrl import checks
-from fastelrl._kernels.bayesian.posterior import Reader
 from fastelrl.checks import Floats
-from fastelrl.lifelong.bayesian.causes import WHOLE_STEP
-from fastelrl.lifelong.bayesian.factors import Factors
-from fastelrl.lifelong.bayesian.neighbours import Reach, borrow
-from fastelrl.lifelong.bayesian.novelty import Novelty
-from fastelrl.lifelong.bayesian.panel import Panel, Places
-from fastelrl.lifelong.bayesian.part import Fitted
-from fastelrl.lifelong.bayesian.patterns import set_reward_patterns, set_transition_patterns
-from fastelrl.lifelong.bayesian.rewards import RewardTable, reward_part
-from fastelrl.lifelong.bayesian.scaling import UsualRewards
-from fastelrl.lifelong.bayesian.transitions import transition_part
-from fastelrl.mdp.counts import Cells
+from fastelrl.lifelong.bayesian import effects
+from fastelrl.lifelong.bayesian.design import Design
+from fastelrl.lifelong.bayesian.effects import Effect
+from fastelrl.lifelong.bayesian.extremes import Units
+from fastelrl.lifelong.bayesian.fitted import Fitted
+from fastelrl.lifelong.bayesian.fitting import Fit, fit
+from fastelrl.lifelong.bayesian.likelihoods import Choices, Dirichlet, Normal, Payments
+from fastelrl.lifelong.bayesian.part import Part
+from fastelrl.lifelong.bayesian.stack import Stack
+from fastelrl.lifelong.bayesian.steps import Places, Space, Steps
+from fastelrl.lifelong.bayesian.support import Support
+from fastelrl.mdp.counts import ENDING, Cells, sum_by
 
 
-@dataclass(eq=False)
 class Basis:
-    """`moves` has a row for each slot of `reach`, and `pays` one for each block of `table`."""
+    """Attributes:
+    seen: The steps that carried on, as `pair * S + next state`.
+    prefixes: For each column, a number for each state's levels in the columns before it; and last,
+        for all its levels. `branches[c]` lists `prefixes[c] * S + level` in the next one's order.
+    parts: By name, those that have rows: each column's number, "endings", "rewards" of steps that
+        carry on, and "last rewards". The last two have `units`.
+    """
 
-    rank: int
-    reach: Reach
-    moves: Fitted
-    table: RewardTable
-    pays: Fitted
-    usual: UsualRewards
-    novelty: Novelty
+    def __init__(
+        self, tasks: list[Cells], levels: Places, ranks: Places, has_rewards: bool, max_rank: int
+    ) -> None:
+        self.cells = cells = Stack.of(tasks)
+        self.n_tasks, self.n_states, self.n_actions = len(tasks), levels.shape[1], len(ranks)
+        moves, ends = cells.where(cells.outcome != ENDING), cells.where(cells.outcome == ENDING)
+        self.seen, step = np.unique(moves.pair * self.n_states + moves.outcome, False, True)
+        pair, outcome = np.divmod(self.seen, self.n_states)
+        state, action = np.divmod(pair, self.n_actions)
+        self.space, n_columns = Space.of(levels, ranks, state, action, outcome), len(levels)
+        self.prefixes, self.branches = [np.zeros(self.n_states, np.intp)], []
+        self.supports: list[Support] = []
+        self.units: dict[str, Units] = {}
+        parts: dict[int | str, Part] = {}
+        for column, level in enumerate(levels):
+            branches, prefix = np.unique(self.prefixes[-1] * self.n_states + level, False, True)
+            self.branches.append(branches)
+            self.prefixes.append(prefix)
+            if len(pair):
+                steps = level[state], action, level[outcome], sum_by(step, moves.n_rows, 0)
+                self.supports.append(Support(*steps, int(level.max()) + 1, self.n_actions))
+                parts[column] = self._column_part(column, moves, step)
+        if len(ends.pair):
+            pairs, group = np.unique(cells.pair, return_inverse=True)
+            steps_, slot = self.space.endings(pairs), 2 * group + (cells.outcome == ENDING)
+            parts["endings"] = _choices(steps_, effects.of_ending(n_columns), cells, slot)
+        if has_rewards and len(pair):
+            candidates, steps_ = effects.of_reward(n_columns), self.space.steps(pair, outcome)
+            parts["rewards"], self.units["rewards"] = _payments(steps_, candidates, moves, step)
+        if has_rewards and len(ends.pair):
+            pairs, group = np.unique(ends.pair, return_inverse=True)
+            steps_ = self.space.steps(pairs, pairs // self.n_actions)
+            paid = _payments(steps_, effects.of_pair(n_columns), ends, group)
+            parts["last rewards"], self.units["last rewards"] = paid
+        self.fit = fit(list(parts.values()), len(tasks), max_rank)
+        self.parts = {name: Fitted(part, n) for n, (name, part) in enumerate(parts.items())}
 
-    def __post_init__(self) -> None:
-        self.reader = Reader(self.reach, self.moves, self.pays, self.table, self.usual.fits_all)
+    @cached_property
+    def practice(self) -> tuple[Fitted, Fit]:
+        """The logged choice of actions. It shares no code, lest an agent confirm itself."""
+        state, action = np.divmod(self.cells.pair, self.n_actions)
+        states, group = np.unique(state, return_inverse=True)
+        candidates, slot = effects.of_practice(len(self.branches)), group * self.n_actions + action
+        part = _choices(self.space.choices(states), candidates, self.cells, slot)
+        result = fit([part], self.n_tasks, 0)
+        return Fitted(part, len(self.parts)), result
 
-    def transition_columns(self) -> Floats:
-        """(slots, 1 + rank)"""
-        return self.moves.columns(self.rank)
+    @cached_property
+    def starts(self) -> tuple[bool, Floats]:
+        """Whether logs start again and again; and all tasks' starts if so, or else their states."""
+        started, visited = self.cells.start_counts(self.n_states, self.n_actions)
+        restarts = started.any() and ("endings" in self.parts or started.sum() > self.n_tasks)
+        counts = started if restarts else visited
+        return bool(restarts), counts / counts.sum()
 
-    def reward_columns(self) -> Floats:
-        """(pairs with rows, 1 + rank), at the pooled frequencies of their outcomes."""
-        units, offsets = self.table.units, self.table.offsets
-        of_slots = offsets.pooled[:, None] * self.pays.columns(self.rank)[self.table.block]
-        columns = units.unit * np.add.reduceat(of_slots, offsets.slot_start[:-1])
-        columns[:, 0] += units.zero
-        return columns
+    def covers(self, cells: Cells) -> bool:
+        """Whether it has a part for each kind of step in these cells."""
+        ends = cells["outcome"] == ENDING
+        return ("endings" in self.parts or not ends.any()) and (0 in self.parts or ends.all())
+
+    def _column_part(self, column: int, moves: Stack, step: Places) -> Part:
+        levels, (pair, outcome) = self.space.levels, np.divmod(self.seen, self.n_states)
+        state, action = np.divmod(pair, self.n_actions)
+        contexts = pair * self.n_states + self.prefixes[column][outcome]
+        contexts, first, group = np.unique(contexts, True, True)
+        owner, onward = self.supports[column].options(levels[column, state[first]], action[first])
+        like = first[owner]
+        earlier = levels[:column, outcome[like]]
+        steps = Steps(
+            self.space, state[like], action[like], [*earlier, onward], contexts[owner], onward
+        )
+        keys = owner * self.n_states + onward
+        slot = keys.searchsorted(group * self.n_states + levels[column, outcome])
+        return _choices(steps, effects.of_column(column, len(levels)), moves, slot[step])
 
 
-def fit_basis(
-    tasks: list[Cells], n_states: int, n_actions: int, max_rank: int, order: Places
-) -> Basis:
-    """The basis of tasks that each have some rows. `order` lists the states in their own order."""
-    usual = UsualRewards(tasks)
-    panel = Panel.of(usual.admitted, n_states, n_actions)
-    rank = min(max_rank, (len(tasks) - 1) // 2)
-    transitions, (rewards, table) = transition_part(panel), reward_part(panel, rank > 0)
-    n_areas = len(panel.key) + len(table.key) + 2 * len(tasks)
-    n_rows = (rank + 4) * n_areas + 3 * len(panel.outcome)
-    checks.require_memory(8.0 * n_rows * rank, f"a basis with max_rank={max_rank}")
+def _choices(steps: Steps, candidates: Iterable[Effect], cells: Stack, slot: Places) -> Part:
+    design = Design(steps, candidates, sum_by(slot, cells.n_rows, len(steps.state)))
+    rows = Choices.of(design.starts, design.context_of, cells.task, slot, cells.n_rows)
+    return Part(design, rows, Dirichlet())
 
-    factors = Factors([transitions, rewards], rank)
-    if rank:
-        set_reward_patterns(rewards, table.pooled_level)
-        slot_rewards = table.pooled_level[table.block] + table.offsets.mean
-        set_transition_patterns(transitions, panel, slot_rewards)
-        factors.search()
-    if table.cause == WHOLE_STEP and not factors.rank:
-        return fit_basis(tasks, n_states, n_actions, 0, order)
-    moves = transitions.solve(factors.moments, factors.priors[0])
-    pays = rewards.solve(factors.moments, factors.priors[1])
-    pays.levels += table.pooled_level
-    novelty = Novelty.of(panel)
-    return Basis(factors.rank, *borrow(panel, moves, novelty, order), table, pays, usual, novelty)
+
+def _payments(
+    steps: Steps, candidates: Iterable[Effect], cells: Stack, slot: Places
+) -> tuple[Part, Units]:
+    design, units = (
+        Design(steps, candidates, sum_by(slot, cells.n_rows, 0)),
+        Units(cells, steps, slot),
+    )
+    standardised, scales, _ = units.standardise(cells, steps, slot)
+    rows = Payments.of(design.context_of[slot], cells.task, slot, standardised, scales)
+    return Part(design, rows, Normal()), units

@@ -4,28 +4,17 @@ That depends on the rows alone, and the fit waits for the first read. So reading
 later result, and a basis that nobody reads costs nothing.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-from itertools import islice
+from dataclasses import dataclass, field
 from math import inf
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
-import numpy as np
-
-from fastelrl._kernels.bayesian.panel import extent
-from fastelrl.lifelong.bayesian.basis import Basis, fit_basis
-from fastelrl.lifelong.labels import Labels
+from fastelrl.lifelong.bayesian.basis import Basis
+from fastelrl.lifelong.bayesian.layout import Layout
+from fastelrl.lifelong.intake import Coding
 from fastelrl.lifelong.ledger import NO_CELLS, Ledger, pack_cells, unpack_cells
 from fastelrl.mdp.counts import Cells
 from fastelrl.storage import State
 from fastelrl.tasks import Task, known_task
-
-# The most that the tasks may grow by before a fit: for a task that is being learned, which is
-# read after every update, and for the others.
-ONLINE_GROWTH, SETTLED_GROWTH = 1 / 2, 1 / 16
-
-# The most tasks, rows, slots and spread of rewards that a basis is good for.
-Limits: TypeAlias = tuple[float, float, float, float]
 
 
 class Progress(NamedTuple):
@@ -39,74 +28,71 @@ class Progress(NamedTuple):
 
     def after(self, old: Cells, new: Cells, n_slots: int) -> "Progress":
         """Once a task's cells have gone from `old` to `new`."""
-        n_tasks, n_rows, _, low, high = self
-        added, new_low, new_high = extent(new)
-        if len(old):
-            n_tasks, added = n_tasks - 1, added - extent(old)[0]
-        bounds = min(low, new_low), max(high, new_high)
-        return Progress(n_tasks + (len(new) > 0), n_rows + added, float(n_slots), *bounds)
+        n_tasks = self.n_tasks + (len(new) > 0) - (len(old) > 0)
+        n_rows = self.n_rows + float(new["count"].sum() - old["count"].sum())
+        bounds = float(new["mean"].min(initial=self.low)), float(new["mean"].max(initial=self.high))
+        return Progress(n_tasks, n_rows, float(n_slots), *bounds)
 
-    def limits(self, most_growth: float) -> Limits:
-        """Each of the first 34 tasks passes them; later on growth by a share, so fits get rarer."""
-        growth = min((self.n_tasks / 200) ** 2, most_growth)
-        n_rows, spread = self.n_rows * (1 + max(growth, 1 / 8)), (self.high - self.low) * 3 / 2
-        return self.n_tasks * (1 + growth), n_rows, self.n_slots * 9 / 8, spread
-
-    def passes(self, limits: Limits) -> bool:
-        n_tasks, n_rows, n_slots, low, high = self
+    def has_outgrown(self, then: "Progress", most_growth: float) -> bool:
+        """Each of the first 34 tasks does; later on growth by a share, so that fits get rarer."""
+        growth = min((then.n_tasks / 200) ** 2, most_growth)
         return (
-            n_tasks > limits[0]
-            or n_rows > limits[1]
-            or n_slots > limits[2]
-            or high - low > limits[3]
+            self.n_tasks > then.n_tasks * (1 + growth)
+            or self.n_rows > then.n_rows * (1 + max(growth, 1 / 8))
+            or self.n_slots > then.n_slots * (1 + max(growth, 1 / 8))
+            or self.high - self.low > (then.high - then.low) * 3 / 2
         )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Checkpoint:
-    """The ledger at one moment. It shares the arrays of the tasks that have not changed since."""
+    """The counts at one moment: the ledger's, but for the tasks that have been updated since.
 
-    cells: dict[Task, Cells]
+    Attributes:
+        earlier: The cells that those tasks had then.
+    """
+
     progress: Progress
-    n_states: int
-    n_actions: int
-    max_rank: int
-    labels: Labels | None  # of the states
+    coding: Coding
+    episodic: bool
+    earlier: dict[Task, Cells] = field(default_factory=dict)
+    _fit: tuple[Layout, dict[Task, int]] | None = None
 
-    @cached_property
-    def online_limits(self) -> Limits:
-        return self.progress.limits(ONLINE_GROWTH)
+    def fitted(
+        self, ledger: Ledger, has_rewards: bool, max_rank: int
+    ) -> tuple[Layout, dict] | None:
+        """The basis' layout, and each task's place in its fit; None if there were no rows."""
+        if self._fit is None:
+            cells = ledger.cells | self.earlier
+            # In order of their rows, so that neither their names nor their order of arrival matter.
+            tasks = sorted((t for t in cells if len(cells[t])), key=lambda t: _content(cells[t]))
+            if tasks:
+                levels = self.coding.levels, self.coding.action_levels
+                basis = Basis([cells[task] for task in tasks], *levels, has_rewards, max_rank)
+                self._fit = Layout(basis), {task: number for number, task in enumerate(tasks)}
+        return self._fit
 
-    @cached_property
-    def settled_limits(self) -> Limits:
-        return self.progress.limits(SETTLED_GROWTH)
-
-    def has_rows_of(self, task: Task) -> bool:
-        return len(self.cells.get(task, NO_CELLS)) > 0
-
-    @cached_property
-    def basis(self) -> Basis | None:
-        """None if there are no rows. Tasks go in by name, so their order of arrival is lost."""
-        tasks = [*filter(len, map(self.cells.__getitem__, sorted(self.cells, key=repr)))]
-        if not tasks:
-            return None
-        order = np.arange(self.n_states) if self.labels is None else self.labels.in_order
-        return fit_basis(tasks, self.n_states, self.n_actions, self.max_rank, order)
-
-    def state(self, ledger: Ledger) -> State:
-        """How the counts differed from the ledger's. The basis follows from them."""
-        changed = {t: cells for t, cells in self.cells.items() if cells is not ledger.cells[t]}
-        return {
-            "progress": self.progress,
-            "n_tasks": len(self.cells),
-            "changed": list(changed),
-            **pack_cells(changed.values()),
-        }
+    def state(self) -> State:
+        changed = {"changed": list(self.earlier), **pack_cells(self.earlier.values())}
+        return {"progress": self.progress, **changed}
 
     @classmethod
-    def restore(cls, state: State, ledger: Ledger, max_rank: int, labels: Labels | None) -> Self:
-        size = ledger.n_states, ledger.n_actions
-        cells = dict(islice(ledger.cells.items(), state["n_tasks"]))
-        for task, part in zip(state["changed"], unpack_cells(state, *size), strict=True):
-            cells[known_task(task, cells)] = part
-        return cls(cells, Progress(*map(float, state["progress"])), *size, max_rank, labels)
+    def restore(cls, state: State, ledger: Ledger, coding: Coding) -> Self:
+        # Format 1 counts the tasks that there were, in place of listing the later ones.
+        earlier = dict.fromkeys(
+            list(ledger.cells)[state.get("n_tasks", len(ledger.cells)) :], NO_CELLS
+        )
+        parts = unpack_cells(state, ledger.n_states, ledger.n_actions)
+        for task, cells in zip(state["changed"], parts, strict=True):
+            earlier[known_task(task, ledger.cells)] = cells
+        return cls(Progress(*map(float, state["progress"])), coding, ledger.episodic, earlier)
+
+
+def _content(cells: Cells) -> tuple:
+    """Orders tasks in a way that the unit of reward does not change."""
+    return (
+        cells["pair"].tobytes(),
+        cells["outcome"].tobytes(),
+        cells["count"].tobytes(),
+        cells["mean"].sum(),
+    )

@@ -1,91 +1,163 @@
-"""The transitions or the rewards of all tasks, in the one form that the factor model takes."""
+"""One part of the model while it is fitted: a column's next level, endings, or rewards."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from fastelrl._kernels.bayesian import loadings, loadings_avx512
-from fastelrl._kernels.bayesian.variances import with_median
+from fastelrl._kernels.effects import best_variances
 from fastelrl.checks import Floats
-from fastelrl.lifelong.bayesian.panel import Places, Visits
-
-SOLVER = (loadings_avx512 if loadings.has_avx512 else loadings).Solver
-
-
-@dataclass(eq=False)
-class Fitted:
-    """A part's share of a basis: each slot's level and padded loadings, and their covariance.
-
-    That is one for each block, in units of `1 / metric`, and kept as `_kernels/bayesian/codes.pxd`
-    says. The three variances end with those of a new block. The rest is as in `Part`.
-    """
-
-    levels: Floats
-    loadings: Floats
-    level_variance: Floats
-    covariance: Floats
-    metric: Floats
-    rows: Floats
-    dof: Floats
-    noise: Floats
-    variety: Floats
-    departure: Floats
-
-    def columns(self, rank: int) -> Floats:
-        """(slots, 1 + rank)"""
-        return np.column_stack([self.levels, self.loadings[:, :rank]])
+from fastelrl.lifelong.bayesian.constants import (
+    DEPARTURE_KEYS,
+    DEPARTURE_PRIOR,
+    ENTRY_EVIDENCE,
+    MOST_VARIANCE,
+    WIDEST_UNSEEN,
+)
+from fastelrl.lifelong.bayesian.design import Design
+from fastelrl.lifelong.bayesian.latents import Block, Term
+from fastelrl.lifelong.bayesian.likelihoods import Level, Local, Rows
+from fastelrl.lifelong.bayesian.regression import Regression
+from fastelrl.lifelong.bayesian.steps import Places
 
 
-class Entries(NamedTuple):
-    """The non-zeros of the visits' y, each with its visit's task and rows."""
+class Departure(NamedTuple):
+    """An effect in which each task has weights of its own: `deviation` times its `latents`."""
 
-    start: Places  # of each block's
-    task: Places
-    rows: Floats
-    slot: Places
-    value: Floats
+    deviation: float
+    latents: Floats  # (tasks, keys), standard normal in the prior
 
 
-@dataclass(eq=False)
 class Part:
-    """A visit's y is a vector over its block's slots.
-
-    Variances are in units of `1 / metric`. `solver` reads these very arrays, so change them only
-    in place.
+    """A sweep calls `assemble` and `take`, and then updates the columns and the level.
 
     Attributes:
-        dof: Each block's free entries of y; 0 if it cannot tell tasks apart.
-        noise: The variance v of one row about its task's truth.
-        variety: The variance of that truth over tasks.
-        credence: The weight of its evidence for a factor. Under heavy tails a normal likelihood
-            finds factors in a few large values.
-        departure: The part t2 of `variety` that the factors leave unexplained.
-        prior_precision, prior_mean: Of the mean over tasks; flat where the precision is 0.
-        patterns: Two for each slot, which loadings tend to follow.
+        columns: The mean, then the loadings of each factor.
+        gradient: Of the log-likelihood by each entry's prediction, kept up to date in a sweep.
     """
 
-    visits: Visits
-    entries: Entries
-    slot_start: Places
-    metric: Floats
-    dof: Floats
-    noise: Floats
-    variety: Floats
-    credence: float = 1.0
-    departure: Floats = field(init=False)
-    prior_precision: Floats = field(init=False)
-    prior_mean: Floats = field(init=False)
-    patterns: Floats = field(init=False)
-    solver: loadings.Solver = field(init=False)
+    term: Term
+    local: Local
+    gradient: Floats
 
-    def __post_init__(self) -> None:
-        self.departure = self.variety.copy()
-        self.prior_precision, self.prior_mean = np.zeros(len(self.dof)), np.zeros(len(self.dof))
-        self.patterns = np.zeros((len(self.metric), 2))
-        self.solver = SOLVER(self)
+    def __init__(self, design: Design, rows: Rows, level: Level) -> None:
+        self.design, self.rows, self.level = design, rows, level
+        self.columns = [Regression.of_mean(design)]
+        self.departures: dict[int, Departure] = {}
+        self._error_rates: dict[Regression, float] = {}
 
-    def solve(self, moments: Floats, prior: Floats) -> Fitted:
-        variances = map(with_median, (self.noise, self.variety, self.departure))
-        solution = self.solver.solve(moments, prior)
-        return Fitted(*solution, self.metric, self.visits.block_rows, self.dof, *variances)
+    @property
+    def factors(self) -> list[int]:
+        """The mean, and the columns that are not all zero."""
+        return [k for k, column in enumerate(self.columns) if column.weights or not k]
+
+    def assemble(self, n_tasks: int) -> Floats:
+        """Makes `term`, and returns the tasks' departures."""
+        columns = [self.columns[k] for k in self.factors]
+        own = np.hstack([np.empty((n_tasks, 0)), *(d.latents for d in self.departures.values())])
+        basis = np.zeros((self.design.starts[-1], len(columns) + own.shape[1]))
+        for place, column in enumerate(columns):
+            basis[:, place] = column.fitted
+        for effect, span in self._departure_spans(len(columns)):
+            keys, values = self.design.entries(effect)
+            basis[np.arange(len(keys)), span.start + keys] = values * self.departures[effect][0]
+        rates = np.array([self._error_rates.get(column, 0.0) for column in columns])
+        self.term = Term(self.rows, self.level, basis, np.array(self.factors), rates)
+        return own
+
+    def take(
+        self,
+        before: Floats,
+        block: Block,
+        covariances: Floats,
+        local: Local,
+        traces: Floats,
+        information: Floats,
+    ) -> None:
+        """Moves to the tasks' new latents, and learns their departures' variances."""
+        visits, basis, factors = self.rows.visits, self.term.basis, self.term.factors
+        self.local, self._slopes, n_tasks = local, block.slopes, len(before)
+        moved = visits.predict(basis, block.latents - before)
+        self.gradient = local.gradient - local.precision.times(moved)
+        whole = block.whole_covariances(covariances[:, factors[:, None], factors])
+        self._traces = np.bincount(visits.task, traces, n_tasks)
+        spent = np.einsum("tij,tij->t", whole, information) / (self._traces + 1e-6)
+        of_means = (
+            0 * traces if self.level.is_bent else visits.leverages(local.precision, basis, whole)
+        )
+        self._leverages = np.array([spent[visits.task] * traces, of_means])
+
+        variances, free = np.einsum("tii->ti", whole), 1 - 1 / n_tasks
+        for effect, span in self._departure_spans(len(factors)):
+            # The mean takes up what the departures have in common.
+            common = block.latents[:, span].mean(axis=0)
+            self.columns[0].fitted = self.columns[0].fitted + basis[:, span] @ common
+            latents, kept = block.latents[:, span] - common, variances[:, span]
+            old, is_core = self.departures.pop(effect).deviation, self.design.is_core[effect]
+            squares, used = np.vdot(latents, latents), max(free * (1 - kept).sum(), 1e-12)
+            new = old**2 * squares / used
+            if is_core:
+                new = min(new + DEPARTURE_PRIOR * old**2 / used, max(new, WIDEST_UNSEEN))
+            if is_core or new > old**2 or (latents**2 / kept + free * np.log(kept)).sum() > 0:
+                deviation = min(new, MOST_VARIANCE) ** 0.5
+                self.departures[effect] = Departure(deviation, latents * (old / deviation))
+
+    def standardise(self, centres: Floats, scales: Floats) -> None:
+        """Takes up the change of each code to (code - centre) / scale."""
+        for place, k in enumerate(self.term.factors.tolist()[1:], 1):
+            self.columns[0].fitted = self.columns[0].fitted + centres[k] * self.columns[k].fitted
+            self.columns[k].rescale(scales[k])
+            self.term.basis[:, place] *= scales[k]
+            self._slopes[:, len(self.term.factors) :, place] *= scales[k]
+
+    def update_column(self, k: int, mean: Floats, covariances: Floats, n_searches: int) -> None:
+        """Refits a column, whose weight in each task has this mean and covariance with its code."""
+        column, visits, precision = self.columns[k], self.rows.visits, self.local.precision
+        square, factors = mean**2 + covariances[:, k], self.term.factors
+        spread = np.zeros(len(self.gradient))
+        if covariances[:, factors].any():
+            spread = visits.predict(
+                self.term.basis, np.matvec(self._slopes, covariances[:, factors])
+            )
+        data = visits.by_slot(precision, self.gradient, mean, square, spread, self.design.starts)
+        before = column.fitted
+        column.update(data[0], data[1], n_searches, self.level.is_bent)
+        visits.shift(precision, self.gradient, column.fitted - before, mean)
+        if k:
+            self.term.basis[:, (factors == k).nonzero()[0]] = column.fitted[:, None]
+            self._error_rates[column] = column.n_parameters / float(self._traces @ square + 1e-6)
+
+    def update_level(self) -> None:
+        context = self.rows.visits.context
+        each = sum(column.n_parameters for column in self.columns) / (len(self.design.starts) - 1)
+        shared, (total, of_mean) = each / np.bincount(context)[context], self._leverages
+        of_mean = of_mean + np.minimum(shared, 1) * (1 - of_mean)
+        self.level.learn(self.rows, self.local, total + shared, of_mean)
+
+    def scores_by_task(self, effects: Places) -> tuple[Floats, Floats, Places]:
+        """As `Columns.scores`, and where each effect's keys start."""
+        columns, visits = self.design.columns(effects), self.rows.visits
+        scores = columns.scores(self.local.precision, self.gradient, visits.slot, visits.task)
+        return *scores, columns.offsets
+
+    def start_departures(self, n_tasks: int) -> None:
+        for effect in self.design.is_core.nonzero()[0].tolist():
+            latents = np.zeros((n_tasks, self.design.sizes[effect]))
+            self.departures[effect] = Departure(self.level.first_deviation, latents)
+
+    def admit_departure(self, n_tasks: int) -> None:
+        """Lets in the departure with the most evidence, if it has enough."""
+        sizes, taken = self.design.sizes, list(self.departures)
+        outside = sizes <= DEPARTURE_KEYS - sizes[taken] @ ~self.design.is_core[taken]
+        outside[[0, 1, *taken]] = False
+        effects = outside.nonzero()[0]
+        variances, evidence = best_variances(*self.scores_by_task(effects))
+        if evidence.max(initial=0) > ENTRY_EVIDENCE:
+            best = evidence.round(6).argmax()
+            effect, variance = int(effects[best]), variances[best]
+            latents = np.zeros((n_tasks, sizes[effect]))
+            self.departures[effect] = Departure(min(variance, MOST_VARIANCE) ** 0.5, latents)
+
+    def _departure_spans(self, first: int) -> Iterator[tuple[int, slice]]:
+        for effect in list(self.departures):
+            yield effect, slice(first, first := first + int(self.design.sizes[effect]))

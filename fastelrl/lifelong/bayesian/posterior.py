@@ -1,101 +1,206 @@
-"""A task's posterior: its mean, and draws from it."""
+"""A task's posterior: its mean model, draws from it, and how its errors reach the Q-values."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from fastelrl._kernels.bayesian.posterior import Reading
+from fastelrl._kernels.effects import add_rows
 from fastelrl.checks import Floats
-from fastelrl.lifelong.bayesian.basis import Basis
+from fastelrl.lifelong.bayesian.beliefs import Chances, Rewards
+from fastelrl.lifelong.bayesian.constants import N_ERRORS
+from fastelrl.lifelong.bayesian.design import find
+from fastelrl.lifelong.bayesian.latents import Latents, infer
+from fastelrl.lifelong.bayesian.layout import Layout
+from fastelrl.lifelong.bayesian.stack import Stack
 from fastelrl.lifelong.estimate import Estimate
-from fastelrl.lifelong.ledger import NO_CELLS, Ledger
-from fastelrl.mdp.counts import Cells
+from fastelrl.mdp.counts import ENDING, sum_by
+from fastelrl.mdp.dynamics import Dynamics
 
-LEAST_NOVELTY_TO_EXPLORE = 0.1
-# A Dirichlet this weak already gives nearly one outcome, and its gammas do not all underflow.
-LEAST_STRENGTH = 0.05
+
+class Errors(NamedTuple):
+    """Of a number for each of the layout's pairs: `shared` times a standard normal vector, plus an
+    error of each pair's own."""
+
+    shared: Floats
+    own_variance: Floats
+
+
+class _Model(NamedTuple):
+    chance: Floats  # of each leaf, if the step carries on
+    ending: Floats
+    reward: Floats  # of each leaf
+    last_reward: Floats
+    total: Floats  # of each pair's leaves, before they were scaled to 1
+    inflows: list[Floats]  # into each group of each tier
 
 
 class Posterior:
-    """Valid while the ledger stays as it is."""
+    """`number` is the task's place in the basis' fit, or None if that did not see these cells."""
 
-    def __init__(self, basis: Basis, ledger: Ledger, cells: Cells) -> None:
-        self._basis, self._ledger, self._own = basis, ledger, basis.usual.admit(cells)
-        self._reading = Reading(basis.reader, ledger.slots, self._own.cells)
-        self._code = self._reading.code[: basis.moves.loadings.shape[1]]  # padded
+    def __init__(self, layout: Layout, cells: Stack, number: int | None) -> None:
+        basis, carries_on = layout.basis, cells.outcome != ENDING
+        moves, ends = cells.where(carries_on), cells.where(~carries_on)
+        keys = moves.pair * basis.n_states + moves.outcome
+        step, row = find(layout.seen, keys), find(layout.pairs, cells.pair)
+        if step.min(initial=0) < 0 or row.min(initial=0) < 0:
+            layout = Layout(basis, cells)
+            step, row = find(layout.seen, keys), find(layout.pairs, cells.pair)
+        self.layout, self.cells, self._row, self._number = layout, cells, row, number
+        self._beliefs: dict[int | str, Chances | Rewards] = {
+            column: Chances(tier.slots, tier.path[step], moves.n_rows)
+            for column, tier in enumerate(layout.tiers)
+        }
+        for name, slots in layout.others.items():
+            if name == "endings":
+                self._beliefs[name] = Chances(slots, 2 * row + ~carries_on, cells.n_rows)
+            elif name == "rewards":
+                self._beliefs[name] = Rewards(
+                    slots, basis.units[name], moves, layout.seen_leaf[step]
+                )
+            else:
+                self._beliefs[name] = Rewards(slots, basis.units[name], ends, row[~carries_on])
+        self._latents, self._at = self._settle(list(self._beliefs.values()), basis.fit.latents)
+        self.code = self._latents.codes[self._at]
 
-    @property
-    def code(self) -> Floats:
-        """Its posterior mean."""
-        return self._code[: self._basis.rank]
+    def _settle(self, beliefs: list[Chances | Rewards], fitted: Latents) -> tuple[Latents, int]:
+        latents, at = fitted, self._number
+        if at is None:
+            latents, at = infer([belief.term() for belief in beliefs], fitted.codes.shape[1]), 0
+        for belief, block in zip(beliefs, latents.blocks, strict=True):
+            belief.settle(block.latents[at])
+        return latents, at
 
-    def mean(self, episodic: bool, scoring: bool = False) -> Estimate:
-        offsets = self._basis.table.offsets.mean
-        chances, exposure, levels = self._reading.predict(self._code, offsets)
-        return self._estimate(chances, levels, self._elsewhere(exposure, scoring), episodic)
+    # Models
 
-    def draw(self, rng: np.random.Generator, exploring: bool) -> Estimate:
-        code, rank, novelty = self._code.copy(), self._basis.rank, self._basis.novelty
-        code[:rank] += self._root @ rng.standard_normal(rank)
-        weights, levels, exposure = self._draw_given(code, rng, shared_only=False)
-        if novelty.wide and not exploring:
-            exposure[:] = 0
-        strength = max(novelty.anywhere, LEAST_NOVELTY_TO_EXPLORE * exploring)
-        visits = self._ledger.slots.visits
-        elsewhere = np.where(visits > 0, exposure * rng.beta(strength, np.maximum(visits, 1)), 1)
-        return self._estimate(weights, levels, elsewhere, self._ledger.episodic)
+    def estimate(self, elsewhere: Floats | None = None, episodic: bool = False) -> Estimate:
+        """The posterior mean. A share `elsewhere` of each pair's chance is spread evenly."""
+        return self._estimate(self._mean, elsewhere, episodic)
 
-    def jolt(self, rng: np.random.Generator) -> Estimate:
-        """The mean, as it might be with other luck in the rows that the basis was fitted to."""
-        weights, levels, exposure = self._draw_given(self._code, rng, shared_only=True)
-        elsewhere = self._elsewhere(exposure, scoring=False)
-        return self._estimate(weights, levels, elsewhere, self._ledger.episodic)
+    def draw(self, rng: np.random.Generator, elsewhere: Floats, episodic: bool) -> Estimate:
+        of_code, drawn = rng.standard_normal(len(self.code) - 1), []
+        of_weights = rng.standard_normal(N_ERRORS, np.float32)
+        for belief, block, root in zip(
+            self._beliefs.values(), self._latents.blocks, self._roots, strict=True
+        ):
+            noise = np.append(of_code, rng.standard_normal(root.shape[1] - len(of_code)))
+            drawn.append(belief.draw(block.latents[self._at] + root @ noise, of_weights, rng))
+        return self._estimate(self._combine(drawn), elsewhere, episodic)
 
-    def _elsewhere(self, exposure: Floats, scoring: bool) -> Floats:
-        novelty = self._basis.novelty
-        return self._reading.expose(exposure, novelty.far if scoring or not novelty.wide else 0)
-
-    def _draw_given(
-        self, code: Floats, rng: np.random.Generator, shared_only: bool
-    ) -> tuple[Floats, Floats, Floats]:
-        chances, exposure, levels = self._reading.predict(code, self._basis.table.offsets.draw(rng))
-        strengths, variances = self._reading.doubts(shared_only)
-        weights = rng.standard_gamma(np.maximum(strengths, LEAST_STRENGTH) * chances)
-        levels += np.sqrt(variances) * rng.standard_normal(len(levels))
-        return weights + 1e-300 * chances, levels, exposure
+    def with_code(self, code: Floats) -> Estimate:
+        """The model of a task that has this code, and departs from it in nothing."""
+        predictions = []
+        for belief in self._beliefs.values():
+            latents, factors = np.zeros(belief.slots.basis.shape[1]), belief.slots.part.factors
+            latents[: len(factors)] = code[factors]
+            predictions.append(belief.predict(latents))
+        return self._estimate(self._combine(predictions), None, False)
 
     @cached_property
-    def _root(self) -> Floats:
-        rank, width = self._basis.rank, len(self._code)
-        return np.linalg.cholesky(self._reading.code[width:].reshape(width, width)[:rank, :rank])
+    def _mean(self) -> _Model:
+        return self._combine([belief.mean for belief in self._beliefs.values()])
 
-    def _estimate(
-        self, weights: Floats, levels: Floats, elsewhere: Floats, episodic: bool
-    ) -> Estimate:
-        reading, n_states = self._reading, self._ledger.n_states
-        rewards = reading.settle(weights, levels, elsewhere, n_states + episodic)
-        if self._own.scale != 1:
-            rewards = self._own.scale * rewards + self._own.shift
-        return Estimate.from_cells(reading.cells, weights, elsewhere, rewards, n_states, episodic)
+    def _combine(self, parts: list[Floats]) -> _Model:
+        layout, values = self.layout, dict(zip(self._beliefs, parts, strict=True))
+        flow, nothing, inflows = np.ones(len(layout.pairs)), np.zeros(len(layout.pairs)), []
+        for column, tier in enumerate(layout.tiers):
+            inflows.append(flow[tier.parent])
+            flow = inflows[-1].repeat(tier.slots.lengths) * values[column] * tier.boost
+        flow = flow[layout.leaf_node]
+        total = sum_by(layout.leaf_row, flow, len(nothing))
+        ending = values["endings"][1::2] if "endings" in values else nothing
+        rewards = values.get("rewards", 0 * flow), values.get("last rewards", nothing)
+        ending = ending if layout.tiers else nothing + 1
+        return _Model(flow / total[layout.leaf_row], ending, *rewards, total, inflows)
 
+    def _estimate(self, model: _Model, elsewhere: Floats | None, episodic: bool) -> Estimate:
+        layout, basis, ends = self.layout, self.layout.basis, model.ending
+        usual = basis.units["rewards"].centre if "rewards" in basis.units else 0.0
+        lost = model.total == 0  # no successor is known, so any is possible
+        onward = sum_by(layout.leaf_row, model.chance * model.reward, len(ends)) + lost * usual
+        rewards, ending, spread = np.repeat([[usual], [0], [1]], len(layout.indptr) - 1, axis=1)
+        rewards[layout.pairs] = (1 - ends) * onward + ends * model.last_reward
+        ending[layout.pairs], spread[layout.pairs] = ends, (1 - ends) * lost
+        data = sum_by(
+            layout.leaf_entry, model.chance * (1 - ends)[layout.leaf_row], len(layout.indices)
+        )
+        if elsewhere is not None:
+            share = elsewhere / (basis.n_states + episodic)
+            rewards[layout.pairs] += (elsewhere[layout.pairs] * ends) * (onward - model.last_reward)
+            data *= (1 - elsewhere)[layout.entry_pair]
+            ending = ending * (1 - elsewhere) + share * episodic
+            spread = spread * (1 - elsewhere) + share * basis.n_states
+        rows = data, layout.indptr, layout.indices, spread if spread.any() else None
+        return Estimate(Dynamics(basis.n_states, *rows), rewards, ending)
 
-class Ignorance:
-    """What stands for a `Posterior` while no task has any rows."""
+    @property
+    def reward_bounds(self) -> dict[int | str, tuple[float, float]]:
+        return {n: b.bounds for n, b in self._beliefs.items() if isinstance(b, Rewards)}
 
-    code: Floats = np.empty(0)
+    # Errors
 
-    def __init__(self, ledger: Ledger) -> None:
-        self._ledger = ledger
+    def errors(self, onward: Floats, with_rewards: bool) -> Errors:
+        """Of R + P onward, to first order, where `onward` has a value for each state."""
+        layout, model, beliefs = self.layout, self._mean, self._beliefs
+        n_rows, carries_on = len(layout.pairs), 1 - model.ending
+        worth = onward[layout.leaf_state] + with_rewards * model.reward
+        expected = sum_by(layout.leaf_row, model.chance * worth, n_rows)
+        worth, node = worth - expected[layout.leaf_row], layout.leaf_node
+        scale = carries_on / np.where(model.total > 1e-30, model.total, np.inf)
+        found: dict[int | str, tuple[Floats, Floats]] = {}
+        for column, tier in reversed(list(enumerate(layout.tiers))):
+            values = np.zeros(len(tier.boost))
+            values[node] = worth
+            weights = model.inflows[column] * scale[tier.slots.group_row]
+            worth, found[column] = beliefs[column].errors(values * tier.boost, weights)
+            node = tier.parent
+        if "endings" in beliefs:
+            values = np.column_stack([expected, with_rewards * model.last_reward]).ravel()
+            found["endings"] = beliefs["endings"].errors(values, np.ones(n_rows))[1]
+        for name, weights in (("rewards", model.chance), ("last rewards", model.ending)):
+            if name in beliefs:
+                of_row = carries_on if name == "rewards" else np.ones(n_rows)
+                found[name] = beliefs[name].errors(
+                    weights, with_rewards * of_row[beliefs[name].slots.group_row]
+                )[1]
 
-    def mean(self, episodic: bool, scoring: bool = False) -> Estimate:
-        return self._paying(np.zeros(self._ledger.n_pairs), episodic)
+        n_codes, variance = len(self.code) - 1, np.zeros(n_rows)
+        by_code, by_weight, by_departure = (
+            np.zeros((n_rows, n_codes)),
+            np.zeros((n_rows, N_ERRORS)),
+            [],
+        )
+        for (part, belief), root in zip(beliefs.items(), self._roots, strict=True):
+            slots, (slopes, own) = belief.slots, found[part]
+            by_latent = np.zeros((n_rows, len(root)))
+            add_rows(by_latent, slots.row, slopes, slots.basis)
+            add_rows(by_weight, slots.row, slopes, slots.errors)
+            by_latent = by_latent @ root
+            by_code += by_latent[:, :n_codes]
+            by_departure.append(by_latent[:, n_codes:])
+            variance += sum_by(slots.group_row, own, n_rows)
+        return Errors(np.hstack([by_code, by_weight, *by_departure]), variance)
 
-    def draw(self, rng: np.random.Generator, exploring: bool) -> Estimate:
-        return self._paying(rng.standard_normal(self._ledger.n_pairs), self._ledger.episodic)
+    @cached_property
+    def _roots(self) -> list[Floats]:
+        factors = [belief.slots.part.factors for belief in self._beliefs.values()]
+        return self._latents.roots(self._at, factors)
 
-    def jolt(self, rng: np.random.Generator) -> Estimate:
-        return self.mean(self._ledger.episodic)
+    # The practice
 
-    def _paying(self, rewards: Floats, episodic: bool) -> Estimate:
-        anywhere, n_states = np.ones(len(rewards)), self._ledger.n_states
-        return Estimate.from_cells(NO_CELLS, np.zeros(0), anywhere, rewards, n_states, episodic)
+    @cached_property
+    def _practice(self) -> tuple[Chances, Latents, int]:
+        belief = Chances(self.layout.practice, self._row, self.cells.n_rows)
+        return belief, *self._settle([belief], self.layout.basis.practice[1].latents)
+
+    @property
+    def practice(self) -> Floats:
+        """The chance of each of the layout's pairs, given its state."""
+        return self._practice[0].mean
+
+    def practice_variance(self, advantages: Floats, steps: Floats) -> float:
+        """Of its value, from not knowing its chances. It takes `steps` from each state."""
+        belief, latents, at = self._practice
+        slots, (slopes, own) = belief.slots, belief.errors(advantages, steps)[1]
+        by_latent = slopes @ slots.basis @ latents.roots(at, [slots.part.factors])[0]
+        return float((by_latent**2).sum() + ((slopes @ slots.errors) ** 2).sum() + own.sum())

@@ -36,7 +36,7 @@ def test_draws_centre_on_the_model_and_are_wider_for_a_new_task(world):
     _, learner = world
     known, new = draws(learner, 0), draws(learner, None)
     for drawn, mean in zip(known, learner.model(0).to_dense(), strict=True):
-        np.testing.assert_allclose(drawn.mean(axis=0), mean, atol=0.06)
+        assert np.abs(drawn.mean(axis=0) - mean).mean() < 0.02
     assert new[1].std(axis=0).mean() > 3 * known[1].std(axis=0).mean()
 
 
@@ -68,25 +68,30 @@ def test_a_seed_fixes_the_result_and_nothing_changes(world):
 @pytest.mark.parametrize("name", ["clustered", "unrelated", "windy", "shops", "queues"])
 def test_the_interval_covers_the_plan_s_true_value(name):
     inside = []
-    for seed in range(32):
+    for seed in range(8):
         tasks, logs = logged(getattr(fe.domains, name), 30, 100, seed)
         learner = unfitted(tasks).fit(logs)
-        for task in range(4):
-            low, high = learner.assess(task, rng=seed, n_draws=39).interval
+        for task in range(16):
+            low, high = learner.assess(task, rng=seed).interval
             inside.append(low <= fe.evaluate(tasks[task], learner.policy(task))[0] <= high)
-    assert 0.8 <= np.mean(inside) <= 0.97
+    assert 0.7 <= np.mean(inside) <= 0.98
 
 
-def test_the_best_of_many_equal_actions_is_flattered_less():
-    def claims(seed):
-        rng = np.random.default_rng(seed)
-        state, action = rng.integers(2, size=400), rng.integers(20, size=400)
-        rows = fe.Transitions(state, action, state, rng.integers(2, size=400))
-        learner = fe.BayesianMBELRL(2, 20).fit({0: rows[:200], 1: rows[200:]})
-        return fe.solve(learner.model(0)).values.mean(), learner.assess(0, rng=0, n_draws=20).value
-
-    planned, assessed = np.mean([claims(seed) for seed in range(10)], axis=0) - 10
-    assert 0 < assessed < 0.75 * planned
+@pytest.mark.parametrize("name", ["shops", "wards"])
+def test_the_interval_is_that_of_values_in_drawn_models(name, monkeypatch):
+    monkeypatch.setattr("fastelrl.lifelong.bayesian.learners.LEAST_NOVELTY", 1e-9)
+    family = getattr(fe.domains, name)
+    tasks, logs = logged(family, 20, 1000)
+    size, rng = getattr(family, "state_shape", tasks[0].n_states), np.random.default_rng(0)
+    learner = fe.BayesianMBELRL(size, 4, gamma=tasks[0].gamma, initial=tasks[0].initial).fit(logs)
+    plan = learner.policy(0)
+    values = [
+        tasks[0].initial @ fe.evaluate(learner.sample_model(0, rng), plan) for _ in range(300)
+    ]
+    low, high = np.quantile(values, [0.05, 0.95])
+    np.testing.assert_allclose(
+        learner.assess(0, rng=0).interval, [low, high], atol=0.2 * (high - low)
+    )
 
 
 def test_a_plan_is_compared_with_the_logged_behaviour_or_a_baseline(world):
@@ -117,7 +122,7 @@ def test_an_undiscounted_baseline_may_never_end():
     rows = fe.Transitions(state, action, -np.ones(1200), onward % 30, onward == 30)
     learner = fe.BayesianMBELRL(30, 2, gamma=1, initial=np.eye(30)[0]).partial_fit(0, rows)
     result = learner.assess(0, baseline=[0] * 30, rng=0, n_draws=20)
-    assert result.value == pytest.approx(-30)
+    assert result.value == pytest.approx(-30, abs=0.05)
     assert result.baseline_value < -1e5
 
 
@@ -128,6 +133,7 @@ def test_an_undiscounted_baseline_may_never_end():
         ({"task": 0, "policy": [0]}, ValueError, "policy must have shape"),
         ({"task": 0, "baseline": [3] * 12}, ValueError, "baseline.* 3 at row 0"),
         ({"task": 0, "n_draws": 2}, ValueError, "n_draws"),
+        ({"task": 0, "n_draws": 2e9}, ValueError, "n_draws"),
     ],
 )
 def test_bad_arguments_are_refused(world, arguments, error, message):

@@ -1,1 +1,0 @@
-from fastelrl._kernels.bayesian.loadings import Solver as Solver

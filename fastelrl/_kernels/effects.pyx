@@ -1,0 +1,537 @@
+"""The loops of the Bayesian learner: sums by key, by slot and by task, and its likelihood.
+
+Values come in groups, `starts[i]:starts[i + 1]`, and groups are independent. The precision of one
+is P = diag(w) - (W - t) v v', where W = sum(w) and v = w / W: each value has weight w, and their
+mean has precision t. A softmax has t = 0, since only differences within a group matter.
+"""
+
+import numpy as np
+
+from libc.math cimport exp, fabs, log, log1p
+from libc.stdint cimport int32_t
+
+from fastelrl._kernels.simd cimport summing_void
+
+ctypedef const double[::1] Vector
+ctypedef const double[:, ::1] Matrix
+ctypedef const Py_ssize_t[::1] Places
+ctypedef fused Real:
+    float
+    double
+
+
+cdef class Precision:
+    """P, of all groups."""
+
+    cdef Places starts
+    cdef Vector w, t
+    cdef double[::1] total, coupling  # W, and (W - t) / W^2
+
+    def __init__(self, Places starts, Vector w, Vector t):
+        cdef Py_ssize_t group, i
+        cdef double total
+        self.starts, self.w, self.t = starts, w, t
+        self.total, self.coupling = np.empty(len(t)), np.empty(len(t))
+        for group in range(len(t)):
+            total = 0
+            for i in range(starts[group], starts[group + 1]):
+                total += w[i]
+            self.total[group] = total
+            self.coupling[group] = (total - t[group]) / total / total if total > 0 else 0
+
+    @property
+    def weights(self):
+        return self.w.base
+
+    @property
+    def of_means(self):
+        return self.t.base
+
+    @property
+    def totals(self):
+        return self.total.base
+
+    def times(self, Vector x):
+        """P x"""
+        cdef double[::1] result = np.empty(len(x))
+        cdef Py_ssize_t group, i
+        cdef double centre
+        for group in range(len(self.t)):
+            centre = 0
+            for i in range(self.starts[group], self.starts[group + 1]):
+                centre += self.w[i] * x[i]
+            centre *= self.coupling[group]
+            for i in range(self.starts[group], self.starts[group + 1]):
+                result[i] = self.w[i] * (x[i] - centre)
+        return result.base
+
+    def solve(self, Vector gradient):
+        """An x with P x = gradient."""
+        cdef double[::1] result = np.empty(len(gradient))
+        cdef Py_ssize_t group, i
+        cdef double shift
+        for group in range(len(self.t)):
+            shift = 0
+            if self.t[group] > 0:
+                for i in range(self.starts[group], self.starts[group + 1]):
+                    shift += gradient[i]
+                shift *= 1 / self.t[group] - 1 / self.total[group]
+            for i in range(self.starts[group], self.starts[group + 1]):
+                result[i] = gradient[i] / self.w[i] + shift
+        return result.base
+
+    def diagonal(self):
+        cdef double[::1] result = np.empty(len(self.w))
+        cdef Py_ssize_t group, i
+        for group in range(len(self.t)):
+            for i in range(self.starts[group], self.starts[group + 1]):
+                result[i] = max(self.w[i] * (1 - self.w[i] * self.coupling[group]), 0.0)
+        return result.base
+
+    def widened(self, double each, double shared):
+        """Once each value has more variance of its own, and more that its group shares."""
+        cdef double[::1] w = np.empty(len(self.w)), t = np.zeros(len(self.t))
+        cdef Py_ssize_t group, i
+        cdef double total
+        for group in range(len(t)):
+            total = 0
+            for i in range(self.starts[group], self.starts[group + 1]):
+                w[i] = self.w[i] / (1 + each * self.w[i])
+                total += w[i]
+            if self.t[group] > 0:
+                t[group] = 1 / (1 / self.t[group] - 1 / self.total[group] + 1 / total + shared)
+        return Precision(self.starts, w.base, t.base)
+
+    def overshoot(self, Vector step):
+        """A softmax's loss from curvature along this step, over what its quadratic expects."""
+        cdef Py_ssize_t group, i
+        cdef double centre, gap, real = 1, expected = 1
+        for group in range(len(self.t)):
+            centre = 0
+            for i in range(self.starts[group], self.starts[group + 1]):
+                centre += self.w[i] * step[i]
+            for i in range(self.starts[group], self.starts[group + 1]):
+                gap = min(step[i] - centre * self.coupling[group], 30.0)
+                expected += self.w[i] * gap * gap / 2
+                real += self.w[i] * (exp(gap) - 1 - gap if gap > 0.5 else gap * gap / 2)
+        return real / expected
+
+
+cdef class Columns:
+    """X, for some effects: in slot i, effect e has the value `values[value_of[e], i]` in the
+    column `offsets[e] + keys[key_of[e], i]`."""
+
+    cdef const int32_t[:, ::1] keys
+    cdef Matrix values
+    cdef Places key_of, value_of, offset
+    cdef readonly Py_ssize_t width
+
+    def __init__(self, keys, values, key_of, value_of, offsets):
+        self.keys, self.values, self.key_of, self.value_of = keys, values, key_of, value_of
+        self.offset, self.width = offsets, offsets[len(key_of)]
+
+    @property
+    def offsets(self):
+        return self.offset.base
+
+    def times(self, Vector weights):
+        """X weights"""
+        cdef double[::1] result = np.zeros(self.keys.shape[1])
+        cdef Py_ssize_t e, i, k, v, first
+        for e in range(len(self.key_of)):
+            k, v, first = self.key_of[e], self.value_of[e], self.offset[e]
+            for i in range(len(result)):
+                result[i] += self.values[v, i] * weights[first + self.keys[k, i]]
+        return result.base
+
+    def sums(self, Vector x):
+        """X' x"""
+        cdef double[::1] result = np.zeros(self.width)
+        cdef Py_ssize_t e, i, k, v, first
+        for e in range(len(self.key_of)):
+            k, v, first = self.key_of[e], self.value_of[e], self.offset[e]
+            for i in range(len(x)):
+                result[first + self.keys[k, i]] += self.values[v, i] * x[i]
+        return result.base
+
+    def scores(self, Precision p, Vector gradient, Places slot=None, Places owner=None):
+        """X' gradient and the diagonal of X' P X, with a row for each owner of groups.
+
+        `slot` gives the slot of each of P's values, where those are not the slots themselves.
+        """
+        cdef Py_ssize_t n_owners = 1 if owner is None else owner[len(owner) - 1] + 1
+        cdef double[:, ::1] score = np.zeros((n_owners, self.width))
+        cdef double[:, ::1] information = np.zeros((n_owners, self.width))
+        cdef double[::1] within = np.zeros(self.width)
+        cdef Py_ssize_t e, k, v, first, group, row, i, at, column
+        cdef double x
+        for e in range(len(self.key_of)):
+            k, v, first = self.key_of[e], self.value_of[e], self.offset[e]
+            for group in range(len(p.t)):
+                row = 0 if owner is None else owner[group]
+                for i in range(p.starts[group], p.starts[group + 1]):
+                    at = i if slot is None else slot[i]
+                    column, x = first + self.keys[k, at], self.values[v, at]
+                    score[row, column] += x * gradient[i]
+                    within[column] += x * p.w[i]
+                    information[row, column] += x * x * p.w[i]
+                for i in range(p.starts[group], p.starts[group + 1]):
+                    column = first + self.keys[k, i if slot is None else slot[i]]
+                    information[row, column] -= p.coupling[group] * within[column] * within[column]
+                    within[column] = 0
+        return score.base, np.maximum(information.base, 0)
+
+    def gram(self, Precision p):
+        """X' P X"""
+        cdef Py_ssize_t n = len(self.key_of), group, i, e, f, n_met
+        cdef double[:, ::1] half = np.zeros((self.width, self.width))
+        cdef double[::1] within = np.zeros(self.width), x = np.empty(n)
+        cdef Py_ssize_t[::1] column = np.empty(n, np.intp), met = np.empty(self.width + 1, np.intp)
+        cdef Py_ssize_t[::1] met_in = np.full(self.width, -1, np.intp)
+        cdef double scale
+        for group in range(len(p.t)):
+            n_met = 0
+            for i in range(p.starts[group], p.starts[group + 1]):
+                for e in range(n):
+                    column[e] = self.offset[e] + self.keys[self.key_of[e], i]
+                    x[e] = self.values[self.value_of[e], i]
+                    scale = p.w[i] * x[e]
+                    for f in range(e):
+                        half[column[e], column[f]] += scale * x[f]
+                    half[column[e], column[e]] += scale * x[e] / 2
+                    within[column[e]] += scale
+                    met[n_met] = column[e]
+                    n_met += met_in[column[e]] != group
+                    met_in[column[e]] = group
+            for e in range(n_met):
+                scale = p.coupling[group] * within[met[e]]
+                half[met[e], met[e]] -= scale * within[met[e]] / 2
+                within[met[e]] = 0
+                for f in range(e + 1, n_met):
+                    half[met[e], met[f]] -= scale * within[met[f]]
+        return half.base + half.base.T
+
+    def explained(self, Precision p, Matrix covariance):
+        """With V = P X covariance X' P: the diagonal of V, and the sum of each group's block."""
+        cdef Py_ssize_t n = len(self.key_of), group, i, e, f, n_met
+        cdef double[::1] of_slot = np.empty(len(p.w)), of_group = np.empty(len(p.t))
+        cdef double[::1] within = np.zeros(self.width), image = np.empty(self.width), x = np.empty(n)
+        cdef Py_ssize_t[::1] column = np.empty(n, np.intp), met = np.empty(self.width + 1, np.intp)
+        cdef Py_ssize_t[::1] met_in = np.full(self.width, -1, np.intp)
+        cdef double centre, total, row
+        for group in range(len(p.t)):
+            n_met, centre = 0, 0
+            for i in range(p.starts[group], p.starts[group + 1]):
+                for e in range(n):
+                    f = self.offset[e] + self.keys[self.key_of[e], i]
+                    within[f] += p.w[i] * self.values[self.value_of[e], i]
+                    met[n_met] = f
+                    n_met += met_in[f] != group
+                    met_in[f] = group
+            for e in range(n_met):
+                total = 0
+                for f in range(n_met):
+                    total += covariance[met[e], met[f]] * within[met[f]]
+                image[met[e]] = total * p.coupling[group]
+                centre += total * within[met[e]]
+            of_group[group] = centre * (p.t[group] / p.total[group]) ** 2
+            for i in range(p.starts[group], p.starts[group + 1]):
+                total = centre * p.coupling[group] ** 2
+                for e in range(n):
+                    column[e] = self.offset[e] + self.keys[self.key_of[e], i]
+                    x[e] = self.values[self.value_of[e], i]
+                    row = covariance[column[e], column[e]] * x[e] / 2 - image[column[e]]
+                    for f in range(e):
+                        row += covariance[column[e], column[f]] * x[f]
+                    total += 2 * row * x[e]
+                of_slot[i] = total * p.w[i] * p.w[i]
+            for e in range(n_met):
+                within[met[e]] = 0
+        return of_slot.base, of_group.base
+
+
+def best_variances(Matrix score, Matrix information, Places offsets):
+    """For each effect, were it added alone: the prior variance of most evidence, and that evidence.
+
+    A key with score q and information s adds (q^2 a / (1 + a s) - log(1 + a s)) / 2 at variance a.
+    """
+    cdef double[::1] variance = np.zeros(len(offsets) - 1), evidence = np.zeros(len(offsets) - 1)
+    cdef Py_ssize_t e, row, i, _
+    cdef double a, q, s, share, excess, size, growth
+    for e in range(len(variance)):
+        excess = size = 0
+        for row in range(score.shape[0]):
+            for i in range(offsets[e], offsets[e + 1]):
+                q, s = score[row, i], information[row, i]
+                if s > 1e-6:
+                    excess, size = excess + q * q / s - 1, size + s
+        a = excess / size if excess > 0 else 0
+        for _ in range(3 if a > 0 else 0):
+            excess = size = 0
+            for row in range(score.shape[0]):
+                for i in range(offsets[e], offsets[e + 1]):
+                    q, s = score[row, i], information[row, i]
+                    share = 1 / (1 + a * s)
+                    excess += share * share * (q * q - s)
+                    size += share * share * s * s
+            a = max(a + excess / size, a / 8)
+        variance[e], growth = a, 1
+        for row in range(score.shape[0] if a > 0 else 0):
+            for i in range(offsets[e], offsets[e + 1]):
+                q, s = score[row, i], information[row, i]
+                evidence[e] += q * q * a / (1 + a * s) / 2
+                growth *= 1 + a * s
+                if growth > 1e100:
+                    evidence[e], growth = evidence[e] - log(growth) / 2, 1
+        evidence[e] -= log(growth) / 2
+    return variance.base, evidence.base
+
+
+cdef class Visits:
+    """Each task's rows in each context, as groups of entries. An entry is one slot of the context."""
+
+    cdef Places first, slots, tasks, contexts
+
+    def __init__(self, starts, slot, task, context):
+        self.first, self.slots, self.tasks, self.contexts = starts, slot, task, context
+
+    @property
+    def starts(self):
+        return self.first.base
+
+    @property
+    def slot(self):
+        return self.slots.base
+
+    @property
+    def task(self):
+        return self.tasks.base
+
+    @property
+    def context(self):
+        return self.contexts.base
+
+    def predict(self, Matrix basis, Matrix latents):
+        """basis[slot] . latents[task], for each entry."""
+        cdef double[::1] result = np.empty(len(self.slots))
+        _predict(self, basis, latents, result)
+        return result.base
+
+    def by_task(self, Precision p, Vector gradient, Matrix basis, Py_ssize_t n_tasks):
+        """Each task's B' P B, where B holds its entries' rows of the basis, with B' gradient in
+        place of the first row and column; and each visit's trace of P."""
+        cdef Py_ssize_t n = basis.shape[1]
+        system, trace = np.zeros((n_tasks, n, n)), np.zeros(len(self.tasks))
+        _by_task(self, p, gradient, basis, system, trace, np.empty(n))
+        return system, trace
+
+    def leverages(self, Precision p, Matrix basis, const double[:, :, ::1] covariances):
+        """The share of each visit's mean that the tasks' latents fit."""
+        cdef double[::1] result = np.zeros(len(self.tasks))
+        _leverages(self, p, basis, covariances, result, np.empty(basis.shape[1]))
+        return result.base
+
+    def by_slot(
+        self, Precision p, Vector gradient, Vector mean, Vector square, Vector spread, Places starts
+    ):
+        """The gradient and precision of one column of the basis, with slots grouped by `starts`.
+
+        Its weight in each task has this mean and mean square, and `spread` is that weight's
+        covariance with each entry's prediction.
+        """
+        cdef Py_ssize_t n_contexts = len(starts) - 1, visit, task, i
+        cdef double[::1] pooled = np.zeros(starts[n_contexts]), t = np.zeros(n_contexts)
+        cdef double[::1] w = np.full(starts[n_contexts], 1e-12)
+        cdef double centre
+        for visit in range(len(self.tasks)):
+            task, centre = self.tasks[visit], 0
+            t[self.contexts[visit]] += square[task] * p.t[visit]
+            for i in range(self.first[visit], self.first[visit + 1]):
+                centre += p.w[i] * spread[i] * p.coupling[visit]
+            for i in range(self.first[visit], self.first[visit + 1]):
+                pooled[self.slots[i]] += mean[task] * gradient[i] - p.w[i] * (spread[i] - centre)
+                w[self.slots[i]] += square[task] * p.w[i]
+        return pooled.base, Precision(starts, w.base, t.base)
+
+    def shift(self, Precision p, double[::1] gradient, Vector step, Vector weight):
+        """Brings the gradient to where each prediction is step[slot] * weight[task] higher."""
+        cdef Py_ssize_t visit, i
+        cdef double centre, scale
+        for visit in range(len(self.tasks)):
+            centre, scale = 0, weight[self.tasks[visit]]
+            for i in range(self.first[visit], self.first[visit + 1]):
+                centre += p.w[i] * step[self.slots[i]]
+            centre *= p.coupling[visit]
+            for i in range(self.first[visit], self.first[visit + 1]):
+                gradient[i] -= scale * p.w[i] * (step[self.slots[i]] - centre)
+
+
+cdef summing_void _predict(Visits visits, Matrix basis, Matrix latents, double[::1] out) noexcept:
+    cdef Py_ssize_t visit, task, i, k
+    cdef double total
+    for visit in range(len(visits.tasks)):
+        task = visits.tasks[visit]
+        for i in range(visits.first[visit], visits.first[visit + 1]):
+            total = 0
+            for k in range(basis.shape[1]):
+                total += basis[visits.slots[i], k] * latents[task, k]
+            out[i] = total
+
+
+cdef summing_void _by_task(
+    Visits visits, Precision p, Vector gradient, Matrix basis, double[:, :, ::1] system,
+    double[::1] trace, double[::1] within,
+) noexcept:
+    cdef Py_ssize_t n = basis.shape[1], visit, task, slot, i, j, k
+    cdef double scale
+    for visit in range(len(visits.tasks)):
+        task = visits.tasks[visit]
+        for j in range(n):
+            within[j] = 0
+        for i in range(visits.first[visit], visits.first[visit + 1]):
+            slot = visits.slots[i]
+            trace[visit] += p.w[i] * (1 - p.w[i] * p.coupling[visit])
+            for j in range(n):
+                scale = p.w[i] * basis[slot, j] if j else gradient[i]
+                if scale != 0:
+                    within[j] += scale
+                    for k in range(n):
+                        system[task, j, k] += scale * basis[slot, k]
+        for j in range(1, n):
+            if within[j] != 0:
+                scale = p.coupling[visit] * within[j]
+                for k in range(n):
+                    system[task, j, k] -= scale * within[k]
+    for task in range(system.shape[0]):
+        for j in range(n):
+            system[task, j, 0] = system[task, 0, j] if j else 0
+
+
+cdef summing_void _leverages(
+    Visits visits, Precision p, Matrix basis, const double[:, :, ::1] covariances,
+    double[::1] out, double[::1] within,
+) noexcept:
+    cdef Py_ssize_t n = basis.shape[1], visit, i, j, k
+    cdef double total
+    for visit in range(len(visits.tasks)):
+        total = 0
+        for j in range(n):
+            within[j] = 0
+        for i in range(visits.first[visit], visits.first[visit + 1]):
+            for j in range(n):
+                within[j] += p.w[i] * basis[visits.slots[i], j]
+        for j in range(n):
+            for k in range(n if within[j] != 0 else 0):
+                total += within[j] * covariances[visits.tasks[visit], j, k] * within[k]
+        out[visit] = total * p.t[visit] / p.total[visit] ** 2
+
+
+def eliminate(double[:, :, ::1] systems, Py_ssize_t first):
+    """Goodnight's (1979) sweep of each symmetric [[A, B'], [B, D]], where D starts at `first`, to
+    [[A - B' G, G'], [G, -inverse(D)]] with G = inverse(D) B. Returns the sum of log det D.
+
+    On such small matrices, LAPACK through NumPy takes five times as long.
+    """
+    cdef Py_ssize_t n = systems.shape[1], task, pivot, j, k
+    cdef double[::1] row = np.empty(n)
+    cdef double inverse, scale, total = 0
+    for task in range(systems.shape[0]):
+        for pivot in range(first, n):
+            inverse = 1 / max(systems[task, pivot, pivot], 1.0)  # the prior alone gives 1
+            total -= log(inverse)
+            for k in range(n):
+                row[k] = systems[task, pivot, k]
+            for j in range(n):
+                scale = row[j] * inverse
+                for k in range(n):
+                    systems[task, j, k] -= scale * row[k]
+            for k in range(n):
+                systems[task, k, pivot] = systems[task, pivot, k] = row[k] * inverse
+            systems[task, pivot, pivot] = -inverse
+    return total
+
+
+def add_rows(double[:, ::1] out, Places row, Vector weight, const Real[:, ::1] matrix):
+    """out[row[i]] += weight[i] * matrix[i]"""
+    cdef Py_ssize_t i, k
+    for i in range(len(row)):
+        if weight[i] != 0:
+            for k in range(matrix.shape[1]):
+                out[row[i], k] += weight[i] * matrix[i, k]
+
+
+def softmax(Places starts, Vector logits):
+    cdef double[::1] chance = np.empty(len(logits))
+    cdef Py_ssize_t group, i
+    cdef double top, total
+    for group in range(len(starts) - 1):
+        top, total = -1e300, 0
+        for i in range(starts[group], starts[group + 1]):
+            top = max(top, logits[i])
+        for i in range(starts[group], starts[group + 1]):
+            chance[i] = exp(max(logits[i] - top, -30.0))
+            total += chance[i]
+        total = 1 / total
+        for i in range(starts[group], starts[group + 1]):
+            chance[i] *= total
+    return chance.base
+
+
+cdef inline (double, double) _rising(double x, double n) noexcept:
+    # log(Gamma(x + n) / Gamma(x)), and its derivative by log x: term by term, then by Stirling.
+    cdef double product = 1, slope = 0, low = x, high = x + n
+    while high - low > 0.5 and (low < 8 or n < 8):
+        product, slope, low = product * low, slope + 1 / low, low + 1
+    if fabs(high - low) < 0.5:
+        return log(product), x * slope
+    cdef double ratio = log1p((high - low) / low), gap = 1 / high - 1 / low
+    slope += ratio - gap / 2 - gap * (1 / high + 1 / low) / 12
+    return log(product) + (low - 0.5) * ratio + (high - low) * (log(high) - 1) + gap / 12, x * slope
+
+
+def dirichlet_multinomial(
+    Places starts, Vector chance, Vector count, (double, double) strength, double odd_share,
+):
+    """Counts whose own chances are Dirichlet about `chance`, with the first `strength`, or in a
+    share of odd groups with the second.
+
+    Returns the log-likelihood; its gradient by the logits, and their weights in P; and for each
+    group its chance of being odd, and its derivative by the log of the first strength.
+    """
+    cdef Py_ssize_t n_groups = len(starts) - 1, group, i
+    cdef double[::1] gradient = np.zeros(len(chance)), w = np.empty(len(chance))
+    cdef double[::1] odd = np.full(n_groups, odd_share), by_strength = np.zeros(n_groups)
+    cdef double n, usual_fit, odd_fit, term, slope, tables, mixed, fit = 0
+    cdef double prior_odds = log(odd_share / (1 - odd_share)), usual_share = log1p(-odd_share)
+    for group in range(n_groups):
+        n = 0
+        for i in range(starts[group], starts[group + 1]):
+            n += count[i]
+        if n <= 1:  # One row says nothing of the strength.
+            for i in range(starts[group], starts[group + 1]):
+                w[i] = n * chance[i]
+                gradient[i] = count[i] - w[i]
+                fit += log(chance[i]) if count[i] > 0 else 0
+            continue
+        term, slope = _rising(strength[0], n)
+        usual_fit, odd_fit = -term, prior_odds - _rising(strength[1], n)[0]
+        by_strength[group] = -slope
+        for i in range(starts[group], starts[group + 1]):
+            w[i] = 0
+            if count[i] > 0:
+                term, gradient[i] = _rising(strength[0] * chance[i], count[i])
+                usual_fit, by_strength[group] = usual_fit + term, by_strength[group] + gradient[i]
+                term, w[i] = _rising(strength[1] * chance[i], count[i])
+                odd_fit += term
+        term = exp(-fabs(usual_fit - odd_fit))
+        odd[group] = (term if usual_fit > odd_fit else 1) / (1 + term)
+        fit += usual_share + max(usual_fit, odd_fit) + log1p(term)
+        by_strength[group] *= 1 - odd[group]
+        tables, mixed = 0, strength[0] + odd[group] * (strength[1] - strength[0])
+        for i in range(starts[group], starts[group + 1]):
+            gradient[i] += odd[group] * (w[i] - gradient[i])
+            tables += gradient[i]
+        for i in range(starts[group], starts[group + 1]):
+            gradient[i] -= tables * chance[i]
+            w[i] = n * chance[i] * (mixed * chance[i] + 1) / ((mixed + n - 1) * chance[i] + 1)
+    return fit, gradient.base, w.base, odd.base, by_strength.base

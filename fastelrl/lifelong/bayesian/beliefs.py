@@ -1,0 +1,129 @@
+"""What a task believes of one part: its latents' prediction, moved towards its own rows."""
+
+import numpy as np
+
+from fastelrl._kernels.effects import dirichlet_multinomial, softmax
+from fastelrl.checks import Floats
+from fastelrl.lifelong.bayesian.design import find
+from fastelrl.lifelong.bayesian.extremes import Units, reward_bounds
+from fastelrl.lifelong.bayesian.latents import Term
+from fastelrl.lifelong.bayesian.layout import Slots
+from fastelrl.lifelong.bayesian.likelihoods import Choices, Payments
+from fastelrl.lifelong.bayesian.stack import Stack
+from fastelrl.lifelong.bayesian.steps import Places
+from fastelrl.mdp.counts import sum_by
+
+
+class Chances:
+    """From `count` rows in each of some slots. `settle` gives it its `mean`."""
+
+    def __init__(self, slots: Slots, slot: Places, count: Floats) -> None:
+        self.slots, self._slot, self._count = slots, slot, count
+
+    def term(self) -> Term:
+        slots, part = self.slots, self.slots.part
+        rows = Choices.of(slots.starts, slots.group, 0 * self._slot, self._slot, self._count)
+        return Term(rows, part.level, slots.basis, part.factors, part.error_rates)
+
+    def predict(self, latents: Floats, errors: Floats | float = 0.0) -> Floats:
+        return softmax(self.slots.starts, self.slots.basis @ latents + errors)
+
+    def settle(self, latents: Floats) -> None:
+        slots, level = self.slots, self.slots.part.level
+        self._prior, counts = self.predict(latents), sum_by(self._slot, self._count, len(slots.row))
+        odd = dirichlet_multinomial(
+            slots.starts, self._prior, counts, level.strengths, level.odd_share
+        )[3]
+        n, (usual, weak) = np.add.reduceat(counts, slots.starts[:-1]), level.strengths
+        per_row = (1 - odd) / (usual + n) + odd / (weak + n)
+        self._kept = 1 - n * per_row
+        self._looseness = (1 - odd) / (usual + n + 1) + odd / (weak + n + 1)
+        self._own = counts * per_row[slots.group]
+        self.mean = self._own + self._kept[slots.group] * self._prior
+
+    def draw(self, latents: Floats, mix: np.ndarray, rng: np.random.Generator) -> Floats:
+        slots = self.slots
+        mean = self._own + self._kept[slots.group] * self.predict(latents, slots.errors @ mix)
+        weights = rng.standard_gamma(mean * (1 / self._looseness - 1)[slots.group]) + 1e-30 * mean
+        return weights / np.add.reduceat(weights, slots.starts[:-1])[slots.group]
+
+    def errors(self, values: Floats, weights: Floats) -> tuple[Floats, tuple[Floats, Floats]]:
+        """Each group's mean of these values; and of that times the group's weight, the slope by
+        each logit, and the variance that the task's own level adds."""
+        starts, group, weighted = self.slots.starts[:-1], self.slots.group, self.mean * values
+        means, squares, prior_means = np.add.reduceat(
+            [weighted, weighted * values, self._prior * values], starts, axis=1
+        )
+        slopes = (weights * self._kept)[group] * self._prior * (values - prior_means[group])
+        return means, (slopes, weights**2 * self._looseness * np.maximum(squares - means**2, 0))
+
+
+class Rewards:
+    """From cells that lie in these slots. `settle` gives it its `mean`."""
+
+    def __init__(self, slots: Slots, units: Units, cells: Stack, slot: Places) -> None:
+        self.slots, self._units, self._slot = slots, units, slot
+        standardised, scales, winnings = units.standardise(cells, slots.steps, slot)
+        self._rows = Payments.of(slots.group[slot], cells.task, slot, standardised, scales)
+        self._scale, self._extra = scales[0], 0.0
+        low, high = reward_bounds(cells)
+        self.bounds = min(low, units.bounds[0]), max(high, units.bounds[1])
+        for lottery, won in zip(units.lotteries, winnings, strict=True):
+            code = find(lottery.known, slots.steps.key(lottery.key)) + 1
+            own, n = (
+                sum_by(code[slot], each, len(lottery.known) + 1)[1:] for each in (won, cells.n_rows)
+            )
+            amounts = (own + lottery.strength * lottery.amount) / (n + lottery.strength)
+            self._extra = self._extra + units.unit * np.append(0, amounts)[code]
+
+    def term(self) -> Term:
+        part = self.slots.part
+        return Term(self._rows, part.level, self.slots.basis, part.factors, part.error_rates)
+
+    def predict(self, latents: Floats) -> Floats:
+        return self._in_units(self.slots.basis @ latents)
+
+    def settle(self, latents: Floats) -> None:
+        slots, level, slot = self.slots, self.slots.part.level, self._slot
+        self._prior = slots.basis @ latents
+        self._standard, self._kept = self._prior.copy(), np.ones(len(self._prior))
+        self._by_step = np.full(len(self._prior), self._scale * level.by_step)
+        self._by_pair = np.full(len(slots.lengths), self._scale * level.by_pair)
+        if len(slot):
+            local, starts = level.near(self._rows, self._prior[slot]), self._rows.visits.starts[:-1]
+            groups, by_pair = slots.group[slot[starts]], local.details[0]
+            shift, kept = np.zeros(len(slots.lengths)), np.ones(len(slots.lengths))
+            shift[groups] = by_pair * np.add.reduceat(local.gradient, starts)
+            kept[groups] = 1 - by_pair * local.precision.of_means
+            self._by_pair[groups] = by_pair * kept[groups]
+            self._standard += shift[slots.group]
+            self._standard[slot] += self._by_step[slot] * local.gradient
+            self._kept[slot] = 1 - self._by_step[slot] * local.precision.weights
+            self._by_step *= self._kept
+            self._step_kept = self._kept.copy()
+            self._kept *= kept[slots.group]
+        else:
+            self._step_kept = self._kept
+        self.mean = self._in_units(self._standard)
+
+    def draw(self, latents: Floats, mix: np.ndarray, rng: np.random.Generator) -> Floats:
+        slots = self.slots
+        moved = slots.basis @ latents + slots.errors @ mix - self._prior
+        by_step, by_pair = (
+            np.sqrt(v) * rng.standard_normal(len(v)) for v in (self._by_step, self._by_pair)
+        )
+        return self._in_units(
+            self._standard + self._kept * moved + by_step + self._step_kept * by_pair[slots.group]
+        )
+
+    def errors(self, chances: Floats, weights: Floats) -> tuple[Floats, tuple[Floats, Floats]]:
+        """Of each group's mean reward under these chances, times the group's weight: the slope by
+        each slot's prediction, and the variance that the task's own level adds."""
+        weights = chances * (weights * self._units.scale)[self.slots.group]
+        terms = [weights * self._step_kept, weights**2 * self._by_step]
+        whole, by_step = np.add.reduceat(terms, self.slots.starts[:-1], axis=1)
+        return whole, (weights * self._kept, whole**2 * self._by_pair + by_step)
+
+    def _in_units(self, standard: Floats) -> Floats:
+        units = self._units
+        return np.clip(units.centre + units.scale * standard + self._extra, *self.bounds)

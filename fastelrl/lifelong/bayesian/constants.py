@@ -1,0 +1,64 @@
+"""The numbers that the Bayesian learner does not learn.
+
+Evidence is in nats. Variances are in squared logits, or as a share of the rewards' variance.
+"""
+
+# Which effects are in the model
+ENTRY_EVIDENCE = 2.0  # that an effect needs to come in, and a factor to stay
+LEAST_USE = 0.2  # effective parameters, under which an effect leaves
+MOST_VARIANCE = 100.0
+WIDEST_UNSEEN = 0.3  # the variance of a core effect on which the rows say nothing
+DEPARTURE_PRIOR = 0.5  # the prior density of a core departure's log deviation rises at this slope
+FIRST_KEYS = 40  # the mean starts with every effect that has no more
+DEPARTURE_KEYS = 32  # in which each task may depart from its code, in one part
+PARTNER_COLUMNS = 8  # the nearest, with which a column may interact
+
+# The fit
+TOLERANCE = 0.02  # the objective's gain in a sweep, for each task
+TASK_TOLERANCE = 0.5  # the gain in a Newton step of one task's latents
+LONGEST_STEP = 3.0  # of a task's latents, in prior standard deviations
+MOST_SWEEPS = 200
+SEARCHES = (0, 1, 2, 3, 5, 7, 9, 12, 15, 20, 25, 30, 40)  # sweeps in which effects may come in
+SEEDINGS = (3, 9)  # likewise, factors
+DEPARTURES_FROM = 7
+TRIAL = 5  # sweeps that a new factor has to prove itself
+LEAST_VARIATION = 0.02  # the weight of tasks' own rows in a part, for factors to be sought in it
+SEED_VARIANCE = 0.3  # of a guessed code, so that its loadings do not fit its noise
+SEED_CLAIM = 5.0  # by which the tasks' own variance is cut for two sweeps, to let new factors grow
+SEED_KEYS = 12  # of the effects from which factors are guessed
+DENSE_KEYS = 200  # solved for jointly; larger effects take conjugate gradients
+MOST_ENTRIES = 10_000_000  # of (task, context, option) in one part; past it, visits are thinned
+
+# A task's own level
+ODD_STRENGTH = 1.0  # of the Dirichlet in a context where a task is unlike the others
+FIRST_STRENGTH, LEAST_STRENGTH = 30.0, 1e-3  # of the Dirichlet about its prediction
+LEAST_ODD_SHARE = 1e-3
+LEAST_NOISE = 1e-4
+LARGE_SCALE = 2.0  # times the usual spread of rewards, past which a task's rows weigh less
+
+# Extreme rewards
+EXTREME = 20.0  # times the usual spread
+GAP = 3.0  # the ratio of neighbouring sizes that parts extremes from the bulk, and from each other
+KEY_EVIDENCE = 6.0  # that they need to be tied to an action or a state
+
+# Which outcomes a model has
+PROPOSAL_SHARE = 0.05  # of the levels, from which a step must be seen to be possible from all
+MOST_PROPOSALS, SMALL_COLUMN = 32, 128  # the limit is for columns with more levels
+NEGLIGIBLE = 0.01  # of an even share, under which a step of a kind never seen is dropped
+LEAST_CHANCE = 1e-4  # of a successor that no task has reached; rarer ones are sampled
+MOST_SUCCESSORS = 200_000  # likewise, in all
+
+# Uncertainty and plans
+N_ERRORS = 32  # draws from the posterior of the shared weights
+ERROR_SCALE = 1.2  # of those, since they take the variances as known
+NEW_ACTION_ROWS = 5.0  # with which an action's rewards are uncertain by half of all rewards' spread
+USUAL_ODDS = 2.5  # that the practice's usual action is the better of two, before the outcomes
+CAUTIONS = (0.0, 0.5, 1.0, 2.0, 4.0)  # standard errors of advantage that candidate plans pay
+POOLED_STARTS = 2.0  # episodes that all tasks' starts count as, beside a task's own
+MOST_GAMMA = 1 - 1e-9  # keeps the number of steps finite
+DENSE_STATES = 200  # up to which a policy's equations are solved by LU
+LEAST_NOVELTY = 0.1  # rows that lead anywhere, in a model that is drawn for exploring
+
+# The most that the tasks may grow by before a new fit: for the task that is being learned, which
+# may be read after every update, and for the others
+ONLINE_GROWTH, SETTLED_GROWTH = 1 / 2, 1 / 16

@@ -1,0 +1,113 @@
+"""A part's effects as numbers: each slot's keys and values."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from fastelrl._kernels.effects import Columns
+from fastelrl.checks import Floats
+from fastelrl.lifelong.bayesian.constants import DEPARTURE_KEYS
+from fastelrl.lifelong.bayesian.effects import FINEST, Effect, Variables
+from fastelrl.lifelong.bayesian.steps import Places, Steps, Variable
+
+
+class Design:
+    """Of the slots that have rows. Effects that these slots cannot tell apart are kept once.
+
+    Attributes:
+        starts: Where each context's slots start.
+        sizes: Each effect's number of keys.
+    """
+
+    def __init__(self, steps: Steps, effects: Iterable[Effect], n_rows: Floats) -> None:
+        self.starts = run_starts(steps.context)
+        self.context_of = np.arange(len(self.starts) - 1).repeat(np.diff(self.starts))
+        self._weights = (n_rows + 0.1) / (n_rows + 0.1).sum()
+        self._standards: dict[Variable, tuple[float, float]] = {}
+        self._known: dict[Variables, Places] = {}
+        key_rows: dict[Variables, int] = {}
+        value_rows: dict[Variables, int] = {}
+        partitions: dict[bytes, int] = {}
+        keys: list[np.ndarray] = []
+        values: list[Floats] = []
+        kept: dict[tuple[int, int], Effect] = {}
+        core = set()
+        for effect in (*FINEST, *effects):
+            key, slope, is_core = effect
+            if key not in key_rows:
+                known, first, codes = np.unique(steps.key(key), True, True)
+                partition = first[codes].astype(np.int32).tobytes()
+                key_rows[key] = partitions.setdefault(partition, len(keys))
+                if key_rows[key] == len(keys) or effect in FINEST:
+                    key_rows[key], self._known[key] = len(keys), known
+                    keys.append(codes.astype(np.int32))
+            if slope not in value_rows:
+                value = self._value(steps, slope)
+                value_rows[slope] = len(values) if value.any() else -1
+                values += [value] * bool(value.any())
+            if value_rows[slope] >= 0:
+                rows = key_rows[key], value_rows[slope]
+                kept.setdefault(rows, Effect(list(self._known)[rows[0]], slope))
+                core |= {rows} if is_core else set()
+        self.effects = list(kept.values())
+        self._key_of, self._value_of = np.array(list(kept)).T
+        self._keys, self._values = np.array(keys), np.array(values)
+        self.sizes = np.array([len(self._known[effect.key]) for effect in self.effects])
+        self.is_core = np.array([rows in core for rows in kept]) & (self.sizes <= DEPARTURE_KEYS)
+        self.is_core[: len(FINEST)] = False
+
+    def columns(self, effects: Places) -> Columns:
+        """The design matrix of these effects."""
+        offsets = np.zeros(len(effects) + 1, np.intp)
+        self.sizes[effects].cumsum(out=offsets[1:])
+        rows = self._key_of[effects], self._value_of[effects]
+        return Columns(self._keys, self._values, *rows, offsets)
+
+    def entries(self, effect: int) -> tuple[Places, Floats]:
+        """Each slot's key and value."""
+        return self._keys[self._key_of[effect]], self._values[self._value_of[effect]]
+
+    def entries_of(self, steps: Steps, effect: int) -> tuple[Places, Floats]:
+        """The same for other slots. Keys that have no rows are numbered after those that have."""
+        key, slope, _ = self.effects[effect]
+        raw, known = steps.key(key), self._known[key]
+        codes = find(known, raw)
+        codes[codes < 0] = len(known) + np.unique(raw[codes < 0], return_inverse=True)[1]
+        return codes, self._value(steps, slope)
+
+    def _value(self, steps: Steps, slope: Variables) -> Floats:
+        value = np.ones(len(steps.state))
+        for variable in slope:
+            raw = steps[variable][0]
+            if variable not in self._standards:
+                mean = self._weights @ raw
+                spread = np.sqrt(self._weights @ (raw - mean) ** 2)
+                self._standards[variable] = mean, 1 / spread if spread > 1e-6 else 0
+            mean, scale = self._standards[variable]
+            value *= (raw - mean) * scale
+        return value
+
+
+def run_starts(values: Places) -> Places:
+    """Where each run of equal values starts, and then their number."""
+    changes = np.ones(len(values) + 1, bool)
+    changes[1:-1] = values[1:] != values[:-1]
+    return changes.nonzero()[0]
+
+
+def spans(starts: Places, groups: Places) -> tuple[Places, Places]:
+    """The places of these groups end to end, and where each group starts among them."""
+    lengths = starts[groups + 1] - starts[groups]
+    new_starts = np.zeros(len(groups) + 1, np.intp)
+    lengths.cumsum(out=new_starts[1:])
+    return np.arange(new_starts[-1]) + (starts[groups] - new_starts[:-1]).repeat(
+        lengths
+    ), new_starts
+
+
+def find(known: Places, wanted: Places) -> Places:
+    """Each wanted value's place among the sorted known ones, or -1."""
+    if not len(known):
+        return np.full(len(wanted), -1)
+    place = np.minimum(known.searchsorted(wanted), len(known) - 1)
+    return np.where(known[place] == wanted, place, -1)

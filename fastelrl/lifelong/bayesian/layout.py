@@ -1,0 +1,213 @@
+"""The basis, spread over every pair and its possible successors.
+
+A pair's successors form a tree with a tier for each column, as a column's next level depends on
+those before it. A leaf whose levels are no state of the model counts as the nearest one.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from fastelrl._kernels.effects import softmax
+from fastelrl.checks import Floats
+from fastelrl.lifelong.bayesian.basis import Basis
+from fastelrl.lifelong.bayesian.constants import (
+    LEAST_CHANCE,
+    MOST_SUCCESSORS,
+    N_ERRORS,
+    NEGLIGIBLE,
+    NEW_ACTION_ROWS,
+)
+from fastelrl.lifelong.bayesian.design import find, run_starts
+from fastelrl.lifelong.bayesian.fitted import Fitted
+from fastelrl.lifelong.bayesian.stack import Stack
+from fastelrl.lifelong.bayesian.steps import Places, Steps
+from fastelrl.mdp.counts import ENDING, row_starts, sum_by
+
+
+@dataclass(eq=False)
+class Slots:
+    """A part over some slots. `row` is each one's pair, as a place among the layout's.
+
+    `by_action` is the standard deviation of an error that all of an action's slots share.
+    """
+
+    part: Fitted
+    steps: Steps
+    row: Places
+    basis: Floats
+    by_action: Floats | None = None
+
+    def __post_init__(self) -> None:
+        self.starts = run_starts(self.steps.context)
+        self.lengths = np.diff(self.starts)
+        self.group = np.arange(len(self.lengths)).repeat(self.lengths)
+        self.group_row = self.row[self.starts[:-1]]
+
+    @cached_property
+    def errors(self) -> np.ndarray:
+        errors = self.part.errors(self.steps)
+        if self.by_action is not None:
+            drawn = np.random.default_rng(0).standard_normal((len(self.by_action), N_ERRORS))
+            errors += (drawn.T * self.by_action / N_ERRORS**0.5).T.astype(np.float32)[
+                self.steps.action
+            ]
+        return errors
+
+
+class Tier(NamedTuple):
+    """`parent` is each group's node in the tier above. `boost` is a node's weight as a sample of
+    its like, or 0 if it was not sampled. `path` is the node that each seen step passes."""
+
+    slots: Slots
+    parent: Places
+    boost: Floats
+    path: Places
+
+
+class Layout:
+    """Attributes:
+    states, pairs: Those that have rows in the model. All do, unless they are very many.
+    seen: The steps that have rows, as `pair * S + next state`; `seen_leaf` is the leaf of each.
+    others: The parts that are not columns, by name.
+    leaf_entry: Each leaf's place in `indices`, which with `indptr` are the model's CSR pattern.
+    """
+
+    def __init__(self, basis: Basis, newer: Stack | None = None) -> None:
+        self.basis, n_states, n_actions = basis, basis.n_states, basis.n_actions
+        self.seen, visited = basis.seen, np.zeros(n_states, bool)
+        visited[basis.cells.pair // n_actions] = True
+        if newer is not None:
+            visited[newer.pair // n_actions] = True
+            steps = newer.pair * n_states + newer.outcome
+            self.seen = np.union1d(self.seen, steps[newer.outcome != ENDING])
+        visited[self.seen % n_states] = True
+        self.states = (visited | (n_states * n_actions <= MOST_SUCCESSORS // 4)).nonzero()[0]
+        self.pairs = (self.states[:, None] * n_actions + np.arange(n_actions)).ravel()
+        self.tiers: list[Tier] = []
+        every = np.arange(len(self.pairs))
+        rows = every[: len(every) * bool(basis.supports)]
+        nodes = _Nodes(
+            rows,
+            rows,
+            0 * rows,
+            [],
+            np.ones(len(rows)),
+            self.pairs.searchsorted(self.seen // n_states),
+        )
+        for column in range(len(basis.supports)):
+            nodes = self._grow(column, nodes)
+        self.leaf_node, self.leaf_row, self.seen_leaf = nodes.place, nodes.row, nodes.of_seen
+        self.leaf_state = self._nearest(nodes, self.states)
+        keys, self.leaf_entry = np.unique(
+            self.pairs[nodes.row] * n_states + self.leaf_state, False, True
+        )
+        self.entry_pair = keys // n_states
+        self.indptr = row_starts(self.entry_pair, n_states * n_actions)
+        self.indices = (keys % n_states).astype(np.int32)
+
+        self.others: dict[str, Slots] = {}
+        if part := basis.parts.get("endings"):
+            self.others["endings"] = _spread(part, basis.space.endings(self.pairs), every.repeat(2))
+        # Rewards that are nearly free of noise would make a few rows look like proof.
+        n_rows = sum_by(basis.cells.pair % n_actions, basis.cells.n_rows, n_actions)
+        by_action = NEW_ACTION_ROWS / (NEW_ACTION_ROWS + n_rows)
+        if part := basis.parts.get("rewards"):
+            steps_ = basis.space.steps(self.pairs[nodes.row], self.leaf_state, nodes.onward)
+            self.others["rewards"] = _spread(part, steps_, nodes.row, by_action)
+        if part := basis.parts.get("last rewards"):
+            steps_ = basis.space.steps(self.pairs, self.pairs // n_actions)
+            self.others["last rewards"] = _spread(part, steps_, every, by_action)
+
+    @cached_property
+    def practice(self) -> Slots:
+        steps = self.basis.space.choices(self.states)
+        return _spread(self.basis.practice[0], steps, np.arange(len(self.pairs)))
+
+    def _grow(self, column: int, nodes: "_Nodes") -> "_Nodes":
+        basis, pair = self.basis, self.pairs[nodes.row]
+        n_states, level = basis.n_states, basis.space.levels[column]
+        state, action = np.divmod(pair, basis.n_actions)
+        support, part = basis.supports[column], basis.parts[column]
+        # A prefix that no state has gets a context that is its own.
+        context = np.where(nodes.prefix < 0, -1 - nodes.place, pair * n_states + nodes.prefix)
+
+        def steps_to(owner: Places, onward: Places) -> Steps:
+            levels = [*(each[owner] for each in nodes.onward), onward]
+            return Steps(basis.space, state[owner], action[owner], levels, context[owner], onward)
+
+        seen = nodes.of_seen * n_states + level[self.seen % n_states]
+        owner, onward = support.options(level[state], action)
+        keys = np.union1d(owner * n_states + onward, seen)
+        owner, onward = np.divmod(keys, n_states)
+        is_seen = np.zeros(len(keys), bool)
+        is_seen[keys.searchsorted(seen)] = True
+        matrix, starts = part.basis(steps_to(owner, onward)), run_starts(owner)
+        share = softmax(starts, matrix[:, 0].copy())
+        kept = is_seen | (share * np.diff(starts).repeat(np.diff(starts)) > NEGLIGIBLE)
+        kept |= support.has_seen(onward - level[state[owner]], action[owner]) & (share > 1e-5)
+        keys, owner, onward, is_seen = keys[kept], owner[kept], onward[kept], is_seen[kept]
+        chance = nodes.chance[owner] * share[kept]
+
+        odds = np.where(
+            is_seen, 1, _odds_of_keeping(chance * ~is_seen) if len(basis.supports) > 1 else 1
+        )
+        # Systematic sampling keeps each pair's total chance nearly exact.
+        live = (odds == 1) | (np.diff(np.floor(np.append(0, (odds % 1).cumsum()) + 0.5)) > 0)
+        boost, parents = live / np.maximum(odds, 1e-300), nodes.place[owner[run_starts(owner)[:-1]]]
+        slots = Slots(part, steps_to(owner, onward), nodes.row[owner], matrix[kept])
+        self.tiers.append(Tier(slots, parents, boost, keys.searchsorted(seen)))
+        owner, onward = owner[live], onward[live]
+        prefix = find(basis.branches[column], nodes.prefix[owner] * n_states + onward)
+        levels = [*(each[owner] for each in nodes.onward), onward]
+        return _Nodes(
+            live.nonzero()[0],
+            nodes.row[owner],
+            prefix,
+            levels,
+            (chance * boost)[live],
+            keys[live].searchsorted(seen),
+        )
+
+    def _nearest(self, leaves: "_Nodes", targets: Places) -> Places:
+        """The state that has each leaf's levels or, if none of `targets` has, the nearest ones."""
+        space, with_prefix = self.basis.space, np.full(self.basis.n_states + 1, -1)
+        with_prefix[self.basis.prefixes[-1][targets]] = targets
+        state = with_prefix[leaves.prefix]
+        if (strange := state < 0).any():
+            from scipy.spatial import KDTree
+
+            levels = np.transpose([each[strange] for each in leaves.onward])
+            # Neighbours that are as near by levels are told apart by the leaf's own state.
+            origins = space.levels[:, self.pairs[leaves.row[strange]] // self.basis.n_actions].T
+            places = levels + 0.01 * np.sign(levels - origins)
+            nearest = KDTree(space.levels[:, targets].T).query(places, p=1)[1]
+            state[strange] = targets[nearest]
+        return state
+
+
+class _Nodes(NamedTuple):
+    """The nodes of a tier that lead to leaves."""
+
+    place: Places  # in the tier
+    row: Places
+    prefix: Places  # as in `Basis.prefixes`, or -1 if no state starts with these levels
+    onward: list[Places]  # the levels so far
+    chance: Floats  # for the mean task
+    of_seen: Places  # the node that each seen step passes
+
+
+def _spread(part: Fitted, steps: Steps, row: Places, by_action: Floats | None = None) -> Slots:
+    return Slots(part, steps, row, part.basis(steps), by_action)
+
+
+def _odds_of_keeping(chance: Floats) -> Floats:
+    """In proportion to the chances, and at most 1, so that about MOST_SUCCESSORS are kept."""
+    factor = 1 / LEAST_CHANCE
+    if (odds := np.minimum(factor * chance, 1)).sum() > MOST_SUCCESSORS:
+        factor = MOST_SUCCESSORS / chance.sum()
+        for _ in range(8):
+            factor *= MOST_SUCCESSORS / (odds := np.minimum(factor * chance, 1)).sum()
+    return odds

@@ -1,0 +1,149 @@
+"""A task's model beside its practice: the cautious plan, and what a policy would gain."""
+
+from functools import cached_property
+from statistics import NormalDist
+
+import numpy as np
+from scipy.special import ndtr
+
+from fastelrl.checks import Flags, Floats
+from fastelrl.lifelong.bayesian.assessment import Assessment, summarise
+from fastelrl.lifelong.bayesian.chains import Chains
+from fastelrl.lifelong.bayesian.constants import CAUTIONS, EXTREME, USUAL_ODDS
+from fastelrl.lifelong.bayesian.posterior import Errors, Posterior
+from fastelrl.lifelong.bayesian.steps import Places
+from fastelrl.mdp.model import MDP
+from fastelrl.planning import solve
+
+
+class Outlook:
+    """Errors are taken to first order: a value's is each backup's, summed over the policy's steps.
+
+    Args:
+        exact: States whose rows in the model are not the posterior's.
+        learned_rewards: False if the model's rewards are the user's own, and so are exact.
+    """
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        model: MDP,
+        practice: Floats,
+        starts: Floats,
+        exact: Flags,
+        learned_rewards: bool,
+    ) -> None:
+        self.posterior, self.model, self.practice = posterior, model, practice
+        self._chains, self._learned_rewards = Chains(model, starts), learned_rewards
+        self._states, self._pairs = posterior.layout.states, posterior.layout.pairs
+        self._exact = exact[self._pairs // model.n_actions].nonzero()[0]
+        self._rewards = np.where(np.isfinite(model.rewards), model.rewards, 0)
+
+    def plan(self, confidence: float, visited: Flags) -> Places:
+        """Of several candidates, the one whose gain over the practice has the best lower bound.
+
+        They pay, at several rates, for the standard error of each action's advantage, as far as the
+        practice avoids that action. The last takes only usual actions, as all of them do in states
+        that no task has `visited`.
+        """
+        model, practice, errors = self.model, self.practice, self._of_practice[1]
+        avoided = 1 - practice / practice.max(axis=1, keepdims=True)
+        usual, plans, values = model.available & (avoided < 0.5), {}, None
+        offered = np.where(visited[:, None], model.available, usual)
+        for caution, available in (*((each, offered) for each in CAUTIONS), (0, usual)):
+            rewards = self._informed_rewards - caution * avoided * self._advantage_errors
+            rows = model.dynamics, rewards, self._chains.gamma
+            wary = MDP.from_parts(*rows, ending=model.ending, available=available)
+            solution = solve(wary, tol=None, initial_values=values)
+            plans[solution.policy.tobytes()], values = solution.policy, solution.values
+        candidates = list(plans.values())
+        if len(candidates) == 1:
+            return candidates[0]
+        policies = np.equal.outer(candidates, np.arange(model.n_actions))
+        steps = self._chains.occupancies(np.concatenate([policies, practice[None]]))
+        contrasts = (steps[:-1] - steps[-1]).reshape(len(plans), -1)
+        inside = contrasts[:, self._pairs]
+        variances = ((inside @ errors.shared) ** 2).sum(axis=1) + inside**2 @ errors.own_variance
+        gains = contrasts @ self._informed_rewards.ravel()
+        bounds = gains - NormalDist().inv_cdf(confidence) * np.sqrt(variances)
+        return candidates[(bounds >= bounds.max() - 1e-6 * np.ptp(bounds)).argmax()]
+
+    def assess(
+        self, policy: Floats, baseline: Floats | None, rng: np.random.Generator, n_draws: int
+    ) -> Assessment:
+        """Of (S, A) chances. The baseline is by default the practice."""
+        policies = np.array([policy, self.practice if baseline is None else baseline])
+        steps = self._chains.occupancies(policies)
+        found = [self._evaluate(each, self._rewards) for each in policies]
+        slopes = [
+            [taken @ errors.shared, taken * np.sqrt(errors.own_variance), [0.0]]
+            for (_, errors), taken in zip(found, steps.reshape(2, -1)[:, self._pairs], strict=True)
+        ]
+        if baseline is None:
+            # Actions that the practice has never taken are not part of it.
+            advantages = (found[1][0] * (self.practice > 0)).ravel()[self._pairs]
+            variance = self.posterior.practice_variance(
+                advantages, steps[1, self._states].sum(axis=1)
+            )
+            slopes[1][2] = [np.sqrt(variance)]
+        values = np.tensordot(steps, self._informed_rewards)
+        errors_ = np.array([np.concatenate(each) for each in slopes])
+        return summarise(values, errors_, self._value_bounds(), rng, n_draws)
+
+    def _evaluate(self, policy: Floats, rewards: Floats) -> tuple[Floats, Errors]:
+        """The advantages of all actions over a policy, and the errors of its Q-values."""
+        onward = self._chains.gamma * self._chains.values(policy, rewards)
+        q_values = rewards + self._chains.expected(onward)
+        errors = self.posterior.errors(onward, self._learned_rewards)
+        errors.shared[self._exact] = errors.own_variance[self._exact] = 0
+        return q_values - np.vecdot(policy, q_values)[:, None], errors
+
+    @cached_property
+    def _of_practice(self) -> tuple[Floats, Errors]:
+        """Huge fines are capped: no plan pays them, and their errors would drown all others."""
+        offered = self._rewards[self.model.available]
+        middle = np.partition(offered, len(offered) // 2)[len(offered) // 2]
+        floor = middle - EXTREME * (offered.max() - middle or np.inf)
+        return self._evaluate(self.practice, np.maximum(self._rewards, floor))
+
+    @cached_property
+    def _advantage_errors(self) -> Floats:
+        """(S, A): the standard error of each action's advantage over the practice."""
+        shares, errors = self.practice[self._states], self._of_practice[1]
+        shared, own = (
+            errors.shared.reshape(*shares.shape, -1),
+            errors.own_variance.reshape(shares.shape),
+        )
+        shared = shared - shares[:, None] @ shared
+        variances = (
+            np.vecdot(shared, shared) + (1 - 2 * shares) * own + np.vecdot(shares**2, own)[:, None]
+        )
+        deviations = np.zeros(self.practice.shape)
+        deviations[self._states] = np.sqrt(np.maximum(variances, 0))
+        return deviations
+
+    @cached_property
+    def _informed_rewards(self) -> Floats:
+        """The rewards, less what the practice's choices say against the actions that it avoids.
+
+        A practice is more often right than wrong. That multiplies an advantage's normal posterior
+        by the odds where it is negative, and the shift is that of its mean. Random logs have none.
+        """
+        practice, deviations = self.practice, self._advantage_errors
+        z = self._of_practice[0].clip(-30 * deviations, 30 * deviations) / np.maximum(
+            deviations, 1e-300
+        )
+        odds = USUAL_ODDS ** (practice.max(axis=1, keepdims=True) - practice) - 1
+        shifts = (
+            deviations * odds * np.exp(-z * z / 2) / (np.sqrt(2 * np.pi) * (1 + odds * ndtr(-z)))
+        )
+        return self._rewards - shifts + np.vecdot(practice, shifts)[:, None]
+
+    def _value_bounds(self) -> tuple[float, float]:
+        """What any policy earns at least and at most, if no reward is unlike all that were seen."""
+        known = self.posterior.reward_bounds if self._learned_rewards else {}
+        each = known.get("rewards", (0, 0) if known else (self._rewards.min(), self._rewards.max()))
+        totals = [*np.divide(each, 1 - self._chains.gamma), *known.get("last rewards", ())]
+        if len(self._exact) or (self.model.ending.any() and not known):
+            totals += [0, *each]
+        return min(totals), max(totals)
