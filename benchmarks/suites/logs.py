@@ -113,11 +113,11 @@ class Decisions:
     def setup(self):
         log = count_log(weekly_log(40, 200), **WEEKLY)
         self.learner = fe.BayesianMBELRL(log.n_states, log.n_actions).fit(log.tasks)
-        self.report = self.learner.report(progress=False)
+        self.report = self.learner.report()
         self.costs = pd.DataFrame(-1.0, pd.MultiIndex.from_tuples(log.states), log.actions)
 
     def time_report(self):
-        self.learner.report(progress=False)
+        self.learner.report()
 
     def time_policy_table(self):
         self.learner.policy_table()
@@ -140,7 +140,7 @@ class ManyTasks:
 
     def setup(self, n_tasks):
         self.tasks = {
-            task: fe.Transitions([1], [0], [1], [0], states=["hub", task], actions=["go"])
+            task: fe.Transitions([1], [0], [1], [0], [True], states=["hub", task], actions=["go"])
             for task in range(n_tasks)
         }
         self.learner = fe.PooledMLE(1, 1).fit(self.tasks)

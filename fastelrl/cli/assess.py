@@ -33,7 +33,8 @@ def run(options: Namespace) -> None:
     figure = options.plot and _figure(options.plot)  # a bad name shows now, and not after the work
     learner, rewards = plans.load(options)
     plans.require_bayesian(learner, "report", "assess")
-    report = learner.report(rewards=rewards, rng=seed)
+    with plans.task_bar("Assessing", learner) as bar:
+        report = learner.report(rewards=rewards, rng=seed, progress=bar.update)
     if figure:
         plot.gains(report, figure.subplots())
         figure.savefig(options.plot, dpi=150)

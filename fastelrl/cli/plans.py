@@ -57,6 +57,13 @@ def load(options: Namespace) -> tuple[Any, "pd.DataFrame | None"]:
     return learner, read_rewards(options.rewards, learner, options.encoding, options.decimal)
 
 
+def task_bar(doing: str, learner: Learner, *, hidden: bool = False) -> Any:
+    from tqdm import tqdm
+
+    n_tasks = len(learner.tasks)
+    return tqdm(None, doing, n_tasks, leave=False, unit=" tasks", disable=hidden or None)
+
+
 def require_bayesian(learner: Learner, attribute: str, what: str) -> None:
     if not hasattr(learner, attribute):
         raise ValueError(

@@ -14,13 +14,9 @@ def describe(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    from tqdm import tqdm
-
     learner, rewards = plans.load(options)
-    hidden = sys.stdout.isatty() or None  # there the rows show the progress
-    with tqdm(
-        total=len(learner.tasks), desc="Planning", unit=" tasks", leave=False, disable=hidden
-    ) as bar:
+    # On a terminal, the rows show the progress.
+    with plans.task_bar("Planning", learner, hidden=sys.stdout.isatty()) as bar:
         for number, part in enumerate(learner._policy_tables(rewards, ROWS_AT_ONCE)):
             write_csv(part, sys.stdout, header=not number)
             bar.update(part["task"].nunique())

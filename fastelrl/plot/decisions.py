@@ -43,7 +43,7 @@ def gains(report: "pd.DataFrame", ax: "Axes | None" = None) -> "Axes":
     else:
         ax.set(ylabel="Tasks, by gain")
     if len(report):
-        ax.legend(frameon=False, loc="lower right")
+        ax.legend(frameon=False, loc="lower left", bbox_to_anchor=(0, 1), ncols=2)
     return ax
 
 

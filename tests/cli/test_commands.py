@@ -227,6 +227,8 @@ def test_progress_is_drawn_on_a_terminal(command):
     termios.tcsetwinsize(terminal, (24, 80))
     assert start("fit", "log.csv", "--out", "model", stderr=terminal).wait() == 0
     assert b"Reading" in os.read(screen, 10_000)
+    assert start("assess", "model", stdout=subprocess.DEVNULL, stderr=terminal).wait() == 0
+    assert b"Assessing" in os.read(screen, 10_000)
     os.close(screen)
     os.close(terminal)
     assert "Reading" not in command("fit log.csv --out model").err
