@@ -2,11 +2,16 @@
 
 import re
 import runpy
+import shlex
 import sys
 from pathlib import Path
 
 import matplotlib
+import numpy as np
 import pytest
+from matplotlib import pyplot
+
+from fastelrl.cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -18,12 +23,21 @@ def python_blocks(page):
     return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
+def commands(page):
+    """Those that read the files which the page's code has written."""
+    text = page.read_text("utf-8").replace("\\\n", "")
+    return re.findall(r"^\$ fastelrl ((?:fit|policy|assess) .*)", text, re.MULTILINE)
+
+
 @pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda page: page.name)
 def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}
     for block in python_blocks(page):
         exec(compile(block, page, "exec"), names)
+    pyplot.close("all")
+    for line in commands(page):
+        assert main(shlex.split(line)) == 0, line
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -71,6 +85,20 @@ def test_the_baseball_example_scores_every_learner(monkeypatch, capsys, tmp_path
     found = scores(run_example("baseball.py", monkeypatch, capsys, log))
     assert len(found) == 5
     assert found["PooledMLE"] > found["IndependentMLE"]
+
+
+def test_buses_are_replaced_from_some_mileage_on_with_no_holes(monkeypatch, capsys, tmp_path):
+    rng, lines = np.random.default_rng(0), ["task,state,action,next_state"]
+    for bus in range(40):
+        mileage, limit = 0, rng.choice([45, 55, 70])  # no other mileage sees a replacement
+        for _ in range(150):
+            after = (mileage < limit) * mileage + rng.binomial(2, 0.35)
+            lines.append(f"m{bus % 4},{mileage},{'keep' if mileage < limit else 'replace'},{after}")
+            mileage = after
+    (tmp_path / "buses.csv").write_text("\n".join(lines))
+    output = run_example("buses.py", monkeypatch, capsys, tmp_path / "buses.csv")
+    rows = [line.replace(",", "").split() for line in output.splitlines()[1:]]
+    assert [(150_000 < float(row[2]) < 350_000, row[3]) for row in rows] == [(True, "0")] * 4
 
 
 def test_sharing_helps_the_robots(monkeypatch, capsys, tmp_path):
