@@ -7,6 +7,7 @@ mean has precision t. A softmax has t = 0, since only differences within a group
 
 import numpy as np
 
+cimport cython
 from libc.math cimport exp, fabs, log, log1p
 from libc.stdint cimport int32_t
 
@@ -26,30 +27,20 @@ cdef class Precision:
     cdef Places starts
     cdef Vector w, t
     cdef double[::1] total, coupling  # W, and (W - t) / W^2
+    cdef readonly object weights, of_means, totals
 
     def __init__(self, Places starts, Vector w, Vector t):
         cdef Py_ssize_t group, i
         cdef double total
         self.starts, self.w, self.t = starts, w, t
         self.total, self.coupling = np.empty(len(t)), np.empty(len(t))
+        self.weights, self.of_means, self.totals = w.base, t.base, self.total.base
         for group in range(len(t)):
             total = 0
             for i in range(starts[group], starts[group + 1]):
                 total += w[i]
             self.total[group] = total
             self.coupling[group] = (total - t[group]) / total / total if total > 0 else 0
-
-    @property
-    def weights(self):
-        return self.w.base
-
-    @property
-    def of_means(self):
-        return self.t.base
-
-    @property
-    def totals(self):
-        return self.total.base
 
     def times(self, Vector x):
         """P x"""
@@ -117,41 +108,47 @@ cdef class Precision:
         return real / expected
 
 
+@cython.final
 cdef class Columns:
-    """X, for some effects: in slot i, effect e has the value `values[value_of[e], i]` in the
-    column `offsets[e] + keys[key_of[e], i]`."""
+    """X, for some effects: in slot i, effect e has the value `values[i, value_of[e]]` in the
+    column `offsets[e] + keys[i, key_of[e]]`."""
 
     cdef const int32_t[:, ::1] keys
     cdef Matrix values
     cdef Places key_of, value_of, offset
     cdef readonly Py_ssize_t width
+    cdef readonly object offsets
 
     def __init__(self, keys, values, key_of, value_of, offsets):
         self.keys, self.values, self.key_of, self.value_of = keys, values, key_of, value_of
-        self.offset, self.width = offsets, offsets[len(key_of)]
+        self.offset = self.offsets = offsets
+        self.width = offsets[len(key_of)]
 
-    @property
-    def offsets(self):
-        return self.offset.base
+    cdef inline Py_ssize_t column(self, Py_ssize_t i, Py_ssize_t e) noexcept:
+        return self.offset[e] + self.keys[i, self.key_of[e]]
+
+    cdef inline double value(self, Py_ssize_t i, Py_ssize_t e) noexcept:
+        return self.values[i, self.value_of[e]]
 
     def times(self, Vector weights):
         """X weights"""
-        cdef double[::1] result = np.zeros(self.keys.shape[1])
-        cdef Py_ssize_t e, i, k, v, first
-        for e in range(len(self.key_of)):
-            k, v, first = self.key_of[e], self.value_of[e], self.offset[e]
-            for i in range(len(result)):
-                result[i] += self.values[v, i] * weights[first + self.keys[k, i]]
+        cdef double[::1] result = np.empty(self.keys.shape[0])
+        cdef Py_ssize_t e, i
+        cdef double total
+        for i in range(len(result)):
+            total = 0
+            for e in range(len(self.key_of)):
+                total += self.value(i, e) * weights[self.column(i, e)]
+            result[i] = total
         return result.base
 
     def sums(self, Vector x):
         """X' x"""
         cdef double[::1] result = np.zeros(self.width)
-        cdef Py_ssize_t e, i, k, v, first
-        for e in range(len(self.key_of)):
-            k, v, first = self.key_of[e], self.value_of[e], self.offset[e]
-            for i in range(len(x)):
-                result[first + self.keys[k, i]] += self.values[v, i] * x[i]
+        cdef Py_ssize_t e, i
+        for i in range(len(x)):
+            for e in range(len(self.key_of)):
+                result[self.column(i, e)] += self.value(i, e) * x[i]
         return result.base
 
     def scores(self, Precision p, Vector gradient, Places slot=None, Places owner=None):
@@ -160,55 +157,62 @@ cdef class Columns:
         `slot` gives the slot of each of P's values, where those are not the slots themselves.
         """
         cdef Py_ssize_t n_owners = 1 if owner is None else owner[len(owner) - 1] + 1
-        cdef double[:, ::1] score = np.zeros((n_owners, self.width))
-        cdef double[:, ::1] information = np.zeros((n_owners, self.width))
+        cdef double[:, :, ::1] sums = np.zeros((n_owners, self.width, 2))
         cdef double[::1] within = np.zeros(self.width)
-        cdef Py_ssize_t e, k, v, first, group, row, i, at, column
-        cdef double x
-        for e in range(len(self.key_of)):
-            k, v, first = self.key_of[e], self.value_of[e], self.offset[e]
-            for group in range(len(p.t)):
-                row = 0 if owner is None else owner[group]
-                for i in range(p.starts[group], p.starts[group + 1]):
-                    at = i if slot is None else slot[i]
-                    column, x = first + self.keys[k, at], self.values[v, at]
-                    score[row, column] += x * gradient[i]
-                    within[column] += x * p.w[i]
-                    information[row, column] += x * x * p.w[i]
-                for i in range(p.starts[group], p.starts[group + 1]):
-                    column = first + self.keys[k, i if slot is None else slot[i]]
-                    information[row, column] -= p.coupling[group] * within[column] * within[column]
-                    within[column] = 0
-        return score.base, np.maximum(information.base, 0)
+        cdef Py_ssize_t e, group, row, i, at, column
+        cdef double x, w, g, coupling, before
+        for group in range(len(p.t)):
+            row, coupling = 0 if owner is None else owner[group], p.coupling[group]
+            for i in range(p.starts[group], p.starts[group + 1]):
+                at, w, g = i if slot is None else slot[i], p.w[i], gradient[i]
+                for e in range(len(self.key_of)):
+                    column, x = self.column(at, e), self.value(at, e)
+                    before = within[column]
+                    within[column] = before + x * w
+                    sums[row, column, 0] += x * g
+                    sums[row, column, 1] += x * w * (x - coupling * (2 * before + x * w))
+            for i in range(p.starts[group], p.starts[group + 1]):
+                at = i if slot is None else slot[i]
+                for e in range(len(self.key_of)):
+                    within[self.column(at, e)] = 0
+        return sums.base[:, :, 0].copy(), np.maximum(sums.base[:, :, 1], 0)
+
+    cdef Py_ssize_t gather(
+        self, Precision p, Py_ssize_t group, double[::1] within, Py_ssize_t[:, ::1] met
+    ) noexcept:
+        # Puts the group's X' w in `within`, lists its columns in met[0], and returns their number.
+        # met[1] holds the last group in which each column was met.
+        cdef Py_ssize_t i, e, column, n_met = 0
+        for i in range(p.starts[group], p.starts[group + 1]):
+            for e in range(len(self.key_of)):
+                column = met[0, n_met] = self.column(i, e)
+                within[column] = within[column] * (met[1, column] == group) + p.w[i] * self.value(i, e)
+                n_met += met[1, column] != group
+                met[1, column] = group
+        return n_met
 
     def gram(self, Precision p):
         """X' P X"""
         cdef Py_ssize_t n = len(self.key_of), group, i, e, f, n_met
         cdef double[:, ::1] half = np.zeros((self.width, self.width))
         cdef double[::1] within = np.zeros(self.width), x = np.empty(n)
-        cdef Py_ssize_t[::1] column = np.empty(n, np.intp), met = np.empty(self.width + 1, np.intp)
-        cdef Py_ssize_t[::1] met_in = np.full(self.width, -1, np.intp)
+        cdef Py_ssize_t[::1] column = np.empty(n, np.intp)
+        cdef Py_ssize_t[:, ::1] met = np.full((2, self.width + 1), -1, np.intp)
         cdef double scale
         for group in range(len(p.t)):
-            n_met = 0
             for i in range(p.starts[group], p.starts[group + 1]):
                 for e in range(n):
-                    column[e] = self.offset[e] + self.keys[self.key_of[e], i]
-                    x[e] = self.values[self.value_of[e], i]
+                    column[e], x[e] = self.column(i, e), self.value(i, e)
                     scale = p.w[i] * x[e]
+                    half[column[e], column[e]] += scale * x[e] / 2
                     for f in range(e):
                         half[column[e], column[f]] += scale * x[f]
-                    half[column[e], column[e]] += scale * x[e] / 2
-                    within[column[e]] += scale
-                    met[n_met] = column[e]
-                    n_met += met_in[column[e]] != group
-                    met_in[column[e]] = group
+            n_met = self.gather(p, group, within, met)
             for e in range(n_met):
-                scale = p.coupling[group] * within[met[e]]
-                half[met[e], met[e]] -= scale * within[met[e]] / 2
-                within[met[e]] = 0
-                for f in range(e + 1, n_met):
-                    half[met[e], met[f]] -= scale * within[met[f]]
+                scale = p.coupling[group] * within[met[0, e]]
+                half[met[0, e], met[0, e]] -= scale * within[met[0, e]] / 2
+                for f in range(e):
+                    half[met[0, e], met[0, f]] -= scale * within[met[0, f]]
         return half.base + half.base.T
 
     def explained(self, Precision p, Matrix covariance):
@@ -216,37 +220,27 @@ cdef class Columns:
         cdef Py_ssize_t n = len(self.key_of), group, i, e, f, n_met
         cdef double[::1] of_slot = np.empty(len(p.w)), of_group = np.empty(len(p.t))
         cdef double[::1] within = np.zeros(self.width), image = np.empty(self.width), x = np.empty(n)
-        cdef Py_ssize_t[::1] column = np.empty(n, np.intp), met = np.empty(self.width + 1, np.intp)
-        cdef Py_ssize_t[::1] met_in = np.full(self.width, -1, np.intp)
+        cdef Py_ssize_t[::1] column = np.empty(n, np.intp)
+        cdef Py_ssize_t[:, ::1] met = np.full((2, self.width + 1), -1, np.intp)
         cdef double centre, total, row
         for group in range(len(p.t)):
-            n_met, centre = 0, 0
-            for i in range(p.starts[group], p.starts[group + 1]):
-                for e in range(n):
-                    f = self.offset[e] + self.keys[self.key_of[e], i]
-                    within[f] += p.w[i] * self.values[self.value_of[e], i]
-                    met[n_met] = f
-                    n_met += met_in[f] != group
-                    met_in[f] = group
+            n_met, centre = self.gather(p, group, within, met), 0
             for e in range(n_met):
                 total = 0
                 for f in range(n_met):
-                    total += covariance[met[e], met[f]] * within[met[f]]
-                image[met[e]] = total * p.coupling[group]
-                centre += total * within[met[e]]
+                    total += covariance[met[0, e], met[0, f]] * within[met[0, f]]
+                image[met[0, e]] = total * p.coupling[group]
+                centre += total * within[met[0, e]]
             of_group[group] = centre * (p.t[group] / p.total[group]) ** 2
             for i in range(p.starts[group], p.starts[group + 1]):
                 total = centre * p.coupling[group] ** 2
                 for e in range(n):
-                    column[e] = self.offset[e] + self.keys[self.key_of[e], i]
-                    x[e] = self.values[self.value_of[e], i]
+                    column[e], x[e] = self.column(i, e), self.value(i, e)
                     row = covariance[column[e], column[e]] * x[e] / 2 - image[column[e]]
                     for f in range(e):
                         row += covariance[column[e], column[f]] * x[f]
                     total += 2 * row * x[e]
                 of_slot[i] = total * p.w[i] * p.w[i]
-            for e in range(n_met):
-                within[met[e]] = 0
         return of_slot.base, of_group.base
 
 
@@ -291,25 +285,11 @@ cdef class Visits:
     """Each task's rows in each context, as groups of entries. An entry is one slot of the context."""
 
     cdef Places first, slots, tasks, contexts
+    cdef readonly object starts, slot, task, context
 
     def __init__(self, starts, slot, task, context):
         self.first, self.slots, self.tasks, self.contexts = starts, slot, task, context
-
-    @property
-    def starts(self):
-        return self.first.base
-
-    @property
-    def slot(self):
-        return self.slots.base
-
-    @property
-    def task(self):
-        return self.tasks.base
-
-    @property
-    def context(self):
-        return self.contexts.base
+        self.starts, self.slot, self.task, self.context = starts, slot, task, context
 
     def predict(self, Matrix basis, Matrix latents):
         """basis[slot] . latents[task], for each entry."""

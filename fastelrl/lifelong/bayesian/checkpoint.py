@@ -9,6 +9,7 @@ from math import inf
 from typing import NamedTuple, Self
 
 from fastelrl.lifelong.bayesian.basis import Basis
+from fastelrl.lifelong.bayesian.constants import FIRST_TASKS
 from fastelrl.lifelong.bayesian.layout import Layout
 from fastelrl.lifelong.intake import Coding
 from fastelrl.lifelong.ledger import NO_CELLS, Ledger, pack_cells, unpack_cells
@@ -34,8 +35,8 @@ class Progress(NamedTuple):
         return Progress(n_tasks, n_rows, float(n_slots), *bounds)
 
     def has_outgrown(self, then: "Progress", most_growth: float) -> bool:
-        """Each of the first 34 tasks does; later on growth by a share, so that fits get rarer."""
-        growth = min((then.n_tasks / 200) ** 2, most_growth)
+        """Each of the first tasks does; later on growth by a share, so that fits get rarer."""
+        growth = most_growth * (then.n_tasks >= FIRST_TASKS)
         return (
             self.n_tasks > then.n_tasks * (1 + growth)
             or self.n_rows > then.n_rows * (1 + max(growth, 1 / 8))

@@ -14,7 +14,7 @@ DEPARTURE_KEYS = 32  # in which each task may depart from its code, in one part
 PARTNER_COLUMNS = 8  # the nearest, with which a column may interact
 
 # The fit
-TOLERANCE = 0.02  # the objective's gain in a sweep, for each task
+TOLERANCE = 0.05  # the objective's gain in a sweep, for each task
 TASK_TOLERANCE = 0.5  # the gain in a Newton step of one task's latents
 LONGEST_STEP = 3.0  # of a task's latents, in prior standard deviations
 MOST_SWEEPS = 200
@@ -61,4 +61,5 @@ LEAST_NOVELTY = 0.1  # rows that lead anywhere, in a model that is drawn for exp
 
 # The most that the tasks may grow by before a new fit: for the task that is being learned, which
 # may be read after every update, and for the others
-ONLINE_GROWTH, SETTLED_GROWTH = 1 / 2, 1 / 16
+ONLINE_GROWTH, SETTLED_GROWTH = 1.0, 1 / 16
+FIRST_TASKS = 34  # each of which brings a new fit

@@ -7,7 +7,7 @@ import numpy as np
 from fastelrl._kernels.effects import Columns
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.constants import DEPARTURE_KEYS
-from fastelrl.lifelong.bayesian.effects import FINEST, Effect, Variables
+from fastelrl.lifelong.bayesian.effects import FINEST, OPTION, Effect, Variables
 from fastelrl.lifelong.bayesian.steps import Places, Steps, Variable
 
 
@@ -17,6 +17,7 @@ class Design:
     Attributes:
         starts: Where each context's slots start.
         sizes: Each effect's number of keys.
+        is_simple: Whether an effect has at most two variables. Tasks differ only in those.
     """
 
     def __init__(self, steps: Steps, effects: Iterable[Effect], n_rows: Floats) -> None:
@@ -51,9 +52,12 @@ class Design:
                 core |= {rows} if is_core else set()
         self.effects = list(kept.values())
         self._key_of, self._value_of = np.array(list(kept)).T
-        self._keys, self._values = np.array(keys), np.array(values)
+        self._keys, self._values = np.column_stack(keys), np.column_stack(values)
         self.sizes = np.array([len(self._known[effect.key]) for effect in self.effects])
         self.is_core = np.array([rows in core for rows in kept]) & (self.sizes <= DEPARTURE_KEYS)
+        self.is_simple = np.array(
+            [len({*key, *slope} - {OPTION}) <= 2 for key, slope, _ in self.effects]
+        )
         self.is_core[: len(FINEST)] = False
 
     def columns(self, effects: Places) -> Columns:
@@ -65,7 +69,7 @@ class Design:
 
     def entries(self, effect: int) -> tuple[Places, Floats]:
         """Each slot's key and value."""
-        return self._keys[self._key_of[effect]], self._values[self._value_of[effect]]
+        return self._keys[:, self._key_of[effect]], self._values[:, self._value_of[effect]]
 
     def entries_of(self, steps: Steps, effect: int) -> tuple[Places, Floats]:
         """The same for other slots. Keys that have no rows are numbered after those that have."""

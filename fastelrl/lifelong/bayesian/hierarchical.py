@@ -184,7 +184,9 @@ class Hierarchical(Learner):
             raise ValueError("there is nothing to assess: the learner has no rows")
         model = self._build_model(posterior.estimate(), task, rewards)
         practice = logged.practice(posterior, self.visits(None), self.available)
-        starts = logged.starts(posterior) if self._initial is None else model.initial
+        starts = (
+            partial(logged.starts, posterior) if self._initial is None else lambda: model.initial
+        )
         dead_ends = self._ledger.dead_ends
         exact = dead_ends.endings | (dead_ends.stops & (self._untried == "avoid"))
         return Outlook(posterior, model, practice, starts, exact, rewards is None)

@@ -59,31 +59,29 @@ class Slots:
 
 class Tier(NamedTuple):
     """`parent` is each group's node in the tier above. `boost` is a node's weight as a sample of
-    its like, or 0 if it was not sampled. `path` is the node that each seen step passes."""
+    its like, or 0 if it was not sampled."""
 
     slots: Slots
     parent: Places
     boost: Floats
-    path: Places
 
 
 class Layout:
     """Attributes:
     states, pairs: Those that have rows in the model. All do, unless they are very many.
-    seen: The steps that have rows, as `pair * S + next state`; `seen_leaf` is the leaf of each.
     others: The parts that are not columns, by name.
     leaf_entry: Each leaf's place in `indices`, which with `indptr` are the model's CSR pattern.
     """
 
     def __init__(self, basis: Basis, newer: Stack | None = None) -> None:
         self.basis, n_states, n_actions = basis, basis.n_states, basis.n_actions
-        self.seen, visited = basis.seen, np.zeros(n_states, bool)
+        self._seen, visited = basis.seen, np.zeros(n_states, bool)
         visited[basis.cells.pair // n_actions] = True
         if newer is not None:
             visited[newer.pair // n_actions] = True
             steps = newer.pair * n_states + newer.outcome
-            self.seen = np.union1d(self.seen, steps[newer.outcome != ENDING])
-        visited[self.seen % n_states] = True
+            self._seen = np.union1d(self._seen, steps[newer.outcome != ENDING])
+        visited[self._seen % n_states] = True
         self.states = (visited | (n_states * n_actions <= MOST_SUCCESSORS // 4)).nonzero()[0]
         self.pairs = (self.states[:, None] * n_actions + np.arange(n_actions)).ravel()
         self.tiers: list[Tier] = []
@@ -95,15 +93,19 @@ class Layout:
             0 * rows,
             [],
             np.ones(len(rows)),
-            self.pairs.searchsorted(self.seen // n_states),
+            self.pairs.searchsorted(self._seen // n_states),
         )
         for column in range(len(basis.supports)):
             nodes = self._grow(column, nodes)
-        self.leaf_node, self.leaf_row, self.seen_leaf = nodes.place, nodes.row, nodes.of_seen
+        self.leaf_node, self.leaf_row = nodes.place, nodes.row
         self.leaf_state = self._nearest(nodes, self.states)
-        keys, self.leaf_entry = np.unique(
-            self.pairs[nodes.row] * n_states + self.leaf_state, False, True
-        )
+        keys = self.pairs[nodes.row] * n_states + self.leaf_state
+        exact = basis.prefixes[-1][self.leaf_state] == nodes.prefix
+        for tier, node in zip(self.tiers, self.paths(np.arange(len(keys))), strict=True):
+            exact &= tier.boost[node] == 1
+        self._leaves = exact.nonzero()[0][keys[exact].argsort()]
+        self._leaf_keys = keys[self._leaves]
+        keys, self.leaf_entry = np.unique(keys, False, True)
         self.entry_pair = keys // n_states
         self.indptr = row_starts(self.entry_pair, n_states * n_actions)
         self.indices = (keys % n_states).astype(np.int32)
@@ -120,6 +122,19 @@ class Layout:
         if part := basis.parts.get("last rewards"):
             steps_ = basis.space.steps(self.pairs, self.pairs // n_actions)
             self.others["last rewards"] = _spread(part, steps_, every, by_action)
+
+    def leaves_of(self, moves: Stack) -> Places:
+        """The leaf that is each of these steps and no other, or -1."""
+        found = find(self._leaf_keys, moves.pair * self.basis.n_states + moves.outcome)
+        return np.where(found < 0, -1, self._leaves[found]) if len(self._leaves) else found
+
+    def paths(self, leaves: Places) -> list[Places]:
+        """For each tier, the node that each of these leaves is under."""
+        paths, node = [], self.leaf_node[leaves]
+        for tier in reversed(self.tiers):
+            paths.append(node)
+            node = tier.parent[tier.slots.group[node]]
+        return paths[::-1]
 
     @cached_property
     def practice(self) -> Slots:
@@ -138,7 +153,7 @@ class Layout:
             levels = [*(each[owner] for each in nodes.onward), onward]
             return Steps(basis.space, state[owner], action[owner], levels, context[owner], onward)
 
-        seen = nodes.of_seen * n_states + level[self.seen % n_states]
+        seen = nodes.of_seen * n_states + level[self._seen % n_states]
         owner, onward = support.options(level[state], action)
         keys = np.union1d(owner * n_states + onward, seen)
         owner, onward = np.divmod(keys, n_states)
@@ -158,7 +173,7 @@ class Layout:
         live = (odds == 1) | (np.diff(np.floor(np.append(0, (odds % 1).cumsum()) + 0.5)) > 0)
         boost, parents = live / np.maximum(odds, 1e-300), nodes.place[owner[run_starts(owner)[:-1]]]
         slots = Slots(part, steps_to(owner, onward), nodes.row[owner], matrix[kept])
-        self.tiers.append(Tier(slots, parents, boost, keys.searchsorted(seen)))
+        self.tiers.append(Tier(slots, parents, boost))
         owner, onward = owner[live], onward[live]
         prefix = find(basis.branches[column], nodes.prefix[owner] * n_states + onward)
         levels = [*(each[owner] for each in nodes.onward), onward]

@@ -1,5 +1,6 @@
 """A task's model beside its practice: the cautious plan, and what a policy would gain."""
 
+from collections.abc import Callable
 from functools import cached_property
 from statistics import NormalDist
 
@@ -29,15 +30,21 @@ class Outlook:
         posterior: Posterior,
         model: MDP,
         practice: Floats,
-        starts: Floats,
+        starts: Callable[[], Floats],
         exact: Flags,
         learned_rewards: bool,
     ) -> None:
         self.posterior, self.model, self.practice = posterior, model, practice
-        self._chains, self._learned_rewards = Chains(model, starts), learned_rewards
+        self._starts, self._learned_rewards = starts, learned_rewards
+        # From 0 for actions that are at least half as likely as the commonest, to 1 for unseen ones
+        self._avoided = np.maximum(1 - 2 * practice / practice.max(axis=1, keepdims=True), 0)
         self._states, self._pairs = posterior.layout.states, posterior.layout.pairs
         self._exact = exact[self._pairs // model.n_actions].nonzero()[0]
         self._rewards = np.where(np.isfinite(model.rewards), model.rewards, 0)
+
+    @cached_property
+    def _chains(self) -> Chains:
+        return Chains(self.model, self._starts())
 
     def plan(self, confidence: float, visited: Flags) -> Places:
         """Of several candidates, the one whose gain over the practice has the best lower bound.
@@ -46,10 +53,11 @@ class Outlook:
         practice avoids that action. The last takes only usual actions, as all of them do in states
         that no task has `visited`.
         """
-        model, practice, errors = self.model, self.practice, self._of_practice[1]
-        avoided = 1 - practice / practice.max(axis=1, keepdims=True)
-        usual, plans, values = model.available & (avoided < 0.5), {}, None
-        offered = np.where(visited[:, None], model.available, usual)
+        model, practice, avoided = self.model, self.practice, self._avoided
+        if not avoided[model.available].any():
+            return solve(model, tol=None).policy
+        usual, errors = model.available & (avoided == 0), self._of_practice[1]
+        offered, plans, values = np.where(visited[:, None], model.available, usual), {}, None
         for caution, available in (*((each, offered) for each in CAUTIONS), (0, usual)):
             rewards = self._informed_rewards - caution * avoided * self._advantage_errors
             rows = model.dynamics, rewards, self._chains.gamma
@@ -133,7 +141,7 @@ class Outlook:
         z = self._of_practice[0].clip(-30 * deviations, 30 * deviations) / np.maximum(
             deviations, 1e-300
         )
-        odds = USUAL_ODDS ** (practice.max(axis=1, keepdims=True) - practice) - 1
+        odds = USUAL_ODDS**self._avoided - 1
         shifts = (
             deviations * odds * np.exp(-z * z / 2) / (np.sqrt(2 * np.pi) * (1 + odds * ndtr(-z)))
         )

@@ -149,6 +149,7 @@ class Part:
         """Lets in the departure with the most evidence, if it has enough."""
         sizes, taken = self.design.sizes, list(self.departures)
         outside = sizes <= DEPARTURE_KEYS - sizes[taken] @ ~self.design.is_core[taken]
+        outside &= self.design.is_simple
         outside[[0, 1, *taken]] = False
         effects = outside.nonzero()[0]
         variances, evidence = best_variances(*self.scores_by_task(effects))

@@ -41,23 +41,22 @@ class Posterior:
     def __init__(self, layout: Layout, cells: Stack, number: int | None) -> None:
         basis, carries_on = layout.basis, cells.outcome != ENDING
         moves, ends = cells.where(carries_on), cells.where(~carries_on)
-        keys = moves.pair * basis.n_states + moves.outcome
-        step, row = find(layout.seen, keys), find(layout.pairs, cells.pair)
-        if step.min(initial=0) < 0 or row.min(initial=0) < 0:
+        leaf, row = layout.leaves_of(moves), find(layout.pairs, cells.pair)
+        if leaf.min(initial=0) < 0 or row.min(initial=0) < 0:
             layout = Layout(basis, cells)
-            step, row = find(layout.seen, keys), find(layout.pairs, cells.pair)
+            leaf, row = layout.leaves_of(moves), find(layout.pairs, cells.pair)
         self.layout, self.cells, self._row, self._number = layout, cells, row, number
         self._beliefs: dict[int | str, Chances | Rewards] = {
-            column: Chances(tier.slots, tier.path[step], moves.n_rows)
-            for column, tier in enumerate(layout.tiers)
+            column: Chances(tier.slots, node, moves.n_rows)
+            for column, (tier, node) in enumerate(
+                zip(layout.tiers, layout.paths(leaf), strict=True)
+            )
         }
         for name, slots in layout.others.items():
             if name == "endings":
                 self._beliefs[name] = Chances(slots, 2 * row + ~carries_on, cells.n_rows)
             elif name == "rewards":
-                self._beliefs[name] = Rewards(
-                    slots, basis.units[name], moves, layout.seen_leaf[step]
-                )
+                self._beliefs[name] = Rewards(slots, basis.units[name], moves, leaf)
             else:
                 self._beliefs[name] = Rewards(slots, basis.units[name], ends, row[~carries_on])
         self._latents, self._at = self._settle(list(self._beliefs.values()), basis.fit.latents)

@@ -87,7 +87,7 @@ class Regression:
 
     def _admit_effects(self) -> bool:
         """Lets in the effects with the most evidence, given what the others leave unexplained."""
-        outside = (self.variances == 0).nonzero()[0]
+        outside = ((self.variances == 0) & (self.design.is_simple | self._is_mean)).nonzero()[0]
         columns = self.design.columns(outside)
         scores = columns.scores(self._system.precision, self._left)
         variances, evidence = best_variances(*scores, columns.offsets)

@@ -28,7 +28,7 @@ def principal_codes(parts: list[Part], n_tasks: int, n_new: int) -> Floats:
         image = (coarse @ (coarse.T @ scaled) + fine @ (across @ scaled)) / lengths
         image -= image.mean(axis=0)
     sizes, components = np.linalg.eigh(span.T @ image)
-    n_new = min(n_new, np.count_nonzero(sizes > 1e-6))  # any more would be rounding's choice
+    n_new = min(n_new, int((sizes > 1e-6).sum()))  # any more would be rounding's choice
     codes = span @ components[:, : -n_new - 1 : -1] * np.sqrt(n_tasks)
     return codes * np.where(codes[0] < 0, -1, 1)
 
@@ -36,7 +36,7 @@ def principal_codes(parts: list[Part], n_tasks: int, n_new: int) -> Floats:
 def _by_coarse_key(part: Part, n_tasks: int) -> Floats:
     """The departures that each small effect would have alone, in standard errors."""
     scores, information, offsets = part.scores_by_task(
-        (part.design.sizes[2:] <= SEED_KEYS).nonzero()[0] + 2
+        ((part.design.sizes <= SEED_KEYS) & part.design.is_simple)[2:].nonzero()[0] + 2
     )
     variances = best_variances(scores, information, offsets)[0].repeat(np.diff(offsets))
     departures = np.zeros((n_tasks, len(variances)))
