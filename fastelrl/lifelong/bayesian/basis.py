@@ -7,15 +7,17 @@ import numpy as np
 
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian import effects
+from fastelrl.lifelong.bayesian.columns import meaningful_levels
 from fastelrl.lifelong.bayesian.design import Design
 from fastelrl.lifelong.bayesian.effects import Effect
 from fastelrl.lifelong.bayesian.extremes import Units
 from fastelrl.lifelong.bayesian.fitted import Fitted
 from fastelrl.lifelong.bayesian.fitting import Fit, fit
+from fastelrl.lifelong.bayesian.indexing import Places
 from fastelrl.lifelong.bayesian.likelihoods import Choices, Dirichlet, Normal, Payments
 from fastelrl.lifelong.bayesian.part import Part
 from fastelrl.lifelong.bayesian.stack import Stack
-from fastelrl.lifelong.bayesian.steps import Places, Space, Steps
+from fastelrl.lifelong.bayesian.steps import Space, Steps
 from fastelrl.lifelong.bayesian.support import Support
 from fastelrl.mdp.counts import ENDING, Cells, sum_by
 
@@ -33,6 +35,7 @@ class Basis:
         self, tasks: list[Cells], levels: Places, ranks: Places, has_rewards: bool, max_rank: int
     ) -> None:
         self.cells = cells = Stack.of(tasks)
+        levels = meaningful_levels(levels, cells, len(ranks))
         self.n_tasks, self.n_states, self.n_actions = len(tasks), levels.shape[1], len(ranks)
         moves, ends = cells.where(cells.outcome != ENDING), cells.where(cells.outcome == ENDING)
         self.seen, step = np.unique(moves.pair * self.n_states + moves.outcome, False, True)

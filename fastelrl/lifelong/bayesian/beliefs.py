@@ -4,13 +4,12 @@ import numpy as np
 
 from fastelrl._kernels.effects import dirichlet_multinomial, softmax
 from fastelrl.checks import Floats
-from fastelrl.lifelong.bayesian.design import find
 from fastelrl.lifelong.bayesian.extremes import Units, reward_bounds
+from fastelrl.lifelong.bayesian.indexing import Places, find
 from fastelrl.lifelong.bayesian.latents import Term
 from fastelrl.lifelong.bayesian.layout import Slots
 from fastelrl.lifelong.bayesian.likelihoods import Choices, Payments
 from fastelrl.lifelong.bayesian.stack import Stack
-from fastelrl.lifelong.bayesian.steps import Places
 from fastelrl.mdp.counts import sum_by
 
 

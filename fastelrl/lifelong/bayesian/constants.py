@@ -4,14 +4,18 @@ Evidence is in nats. Variances are in squared logits, or as a share of the rewar
 """
 
 # Which effects are in the model
-ENTRY_EVIDENCE = 2.0  # that an effect needs to come in, and a factor to stay
+ENTRY_EVIDENCE = 2.0  # that an effect needs to come in
+FACTOR_EVIDENCE = 3.0  # that a factor needs once the fit has settled
+FACTOR_SHORTFALL = 10.0  # that it may have until then
 LEAST_USE = 0.2  # effective parameters, under which an effect leaves
 MOST_VARIANCE = 100.0
 WIDEST_UNSEEN = 0.3  # the variance of a core effect on which the rows say nothing
-DEPARTURE_PRIOR = 0.5  # the prior density of a core departure's log deviation rises at this slope
+CORE_PRIOR = 0.4  # the log prior density of a core effect's log deviation rises at this slope
 FIRST_KEYS = 40  # the mean starts with every effect that has no more
 DEPARTURE_KEYS = 32  # in which each task may depart from its code, in one part
 PARTNER_COLUMNS = 8  # the nearest, with which a column may interact
+LEAST_LINKS = 60  # between two states, to judge whether columns mean anything
+N_SHUFFLES, SHUFFLE_DEVIATIONS = 24, 5.0  # by which one must stand out from shuffled ones
 
 # The fit
 TOLERANCE = 0.05  # the objective's gain in a sweep, for each task
@@ -50,9 +54,10 @@ MOST_SUCCESSORS = 200_000  # likewise, in all
 
 # Uncertainty and plans
 N_ERRORS = 32  # draws from the posterior of the shared weights
-ERROR_SCALE = 1.2  # of those, since they take the variances as known
+ERROR_SCALE = 1.2  # of those and of the latents, since they take the variances as known
+MODIFIERS = 0.05, 0.3  # their least standard deviation in those, for rewards and for logits
 NEW_ACTION_ROWS = 5.0  # with which an action's rewards are uncertain by half of all rewards' spread
-USUAL_ODDS = 2.5  # that the practice's usual action is the better of two, before the outcomes
+USUAL_ODDS = 2.0  # that the practice's usual action is the better of two, before the outcomes
 CAUTIONS = (0.0, 0.5, 1.0, 2.0, 4.0)  # standard errors of advantage that candidate plans pay
 POOLED_STARTS = 2.0  # episodes that all tasks' starts count as, beside a task's own
 MOST_GAMMA = 1 - 1e-9  # keeps the number of steps finite

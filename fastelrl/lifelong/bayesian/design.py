@@ -7,8 +7,9 @@ import numpy as np
 from fastelrl._kernels.effects import Columns
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.constants import DEPARTURE_KEYS
-from fastelrl.lifelong.bayesian.effects import FINEST, OPTION, Effect, Variables
-from fastelrl.lifelong.bayesian.steps import Places, Steps, Variable
+from fastelrl.lifelong.bayesian.effects import FINEST, OPTION, Effect, Role, Variables
+from fastelrl.lifelong.bayesian.indexing import Places, find, run_starts
+from fastelrl.lifelong.bayesian.steps import Steps, Variable
 
 
 class Design:
@@ -32,9 +33,9 @@ class Design:
         keys: list[np.ndarray] = []
         values: list[Floats] = []
         kept: dict[tuple[int, int], Effect] = {}
-        core = set()
+        roles: dict[tuple[int, int], Role] = {}
         for effect in (*FINEST, *effects):
-            key, slope, is_core = effect
+            key, slope, role = effect
             if key not in key_rows:
                 known, first, codes = np.unique(steps.key(key), True, True)
                 partition = first[codes].astype(np.int32).tobytes()
@@ -49,16 +50,18 @@ class Design:
             if value_rows[slope] >= 0:
                 rows = key_rows[key], value_rows[slope]
                 kept.setdefault(rows, Effect(list(self._known)[rows[0]], slope))
-                core |= {rows} if is_core else set()
+                roles[rows] = roles.get(rows) or role
         self.effects = list(kept.values())
         self._key_of, self._value_of = np.array(list(kept)).T
         self._keys, self._values = np.column_stack(keys), np.column_stack(values)
         self.sizes = np.array([len(self._known[effect.key]) for effect in self.effects])
-        self.is_core = np.array([rows in core for rows in kept]) & (self.sizes <= DEPARTURE_KEYS)
+        small = (self.sizes <= DEPARTURE_KEYS) & (np.arange(len(kept)) >= len(FINEST))
+        self.is_core, self.is_modifier = (
+            small & [roles[each] == role for each in kept] for role in ("core", "modifier")
+        )
         self.is_simple = np.array(
             [len({*key, *slope} - {OPTION}) <= 2 for key, slope, _ in self.effects]
         )
-        self.is_core[: len(FINEST)] = False
 
     def columns(self, effects: Places) -> Columns:
         """The design matrix of these effects."""
@@ -90,28 +93,3 @@ class Design:
             mean, scale = self._standards[variable]
             value *= (raw - mean) * scale
         return value
-
-
-def run_starts(values: Places) -> Places:
-    """Where each run of equal values starts, and then their number."""
-    changes = np.ones(len(values) + 1, bool)
-    changes[1:-1] = values[1:] != values[:-1]
-    return changes.nonzero()[0]
-
-
-def spans(starts: Places, groups: Places) -> tuple[Places, Places]:
-    """The places of these groups end to end, and where each group starts among them."""
-    lengths = starts[groups + 1] - starts[groups]
-    new_starts = np.zeros(len(groups) + 1, np.intp)
-    lengths.cumsum(out=new_starts[1:])
-    return np.arange(new_starts[-1]) + (starts[groups] - new_starts[:-1]).repeat(
-        lengths
-    ), new_starts
-
-
-def find(known: Places, wanted: Places) -> Places:
-    """Each wanted value's place among the sorted known ones, or -1."""
-    if not len(known):
-        return np.full(len(wanted), -1)
-    place = np.minimum(known.searchsorted(wanted), len(known) - 1)
-    return np.where(known[place] == wanted, place, -1)

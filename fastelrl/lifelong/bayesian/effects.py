@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from itertools import product
-from typing import NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 from fastelrl.lifelong.bayesian.constants import PARTNER_COLUMNS
 from fastelrl.lifelong.bayesian.steps import Variable
 
 Variables: TypeAlias = tuple[Variable, ...]
+Role: TypeAlias = Literal["core", "modifier"] | None
 
 ACTION, ACTS, STATE, MOVE, EDGES, CONTEXT, OPTION = map(
     Variable, ("action", "acts", "state", "move", "edges", "context", "option")
@@ -17,12 +18,13 @@ ACTION, ACTS, STATE, MOVE, EDGES, CONTEXT, OPTION = map(
 class Effect(NamedTuple):
     """A weight for each combination of the `key`'s values, times the product of the `slope`'s.
 
-    A core effect is never ruled out, in the mean or as a difference between tasks.
+    A core effect is never ruled out, in the mean or as a difference between tasks. A
+    modifier, by which a column changes what an action does, is never ruled out in the errors.
     """
 
     key: Variables
     slope: Variables = ()
-    is_core: bool = False
+    role: Role = None
 
 
 # Every part has these two, first: a weight for each slot, and one for each group of slots.
@@ -31,12 +33,13 @@ FINEST = [Effect((CONTEXT, OPTION)), Effect((CONTEXT,))]
 
 def of_pair(n_columns: int) -> Iterator[Effect]:
     """What a number that belongs to a state and an action is made of."""
-    yield from _crossed([(), (ACTION,)], [()], is_core=True)
+    yield from _crossed([(), (ACTION,)], [()], role="core")
     yield from (Effect((), (ACTION,)), Effect((), (ACTS,)), Effect((STATE,)))
     for column in range(n_columns):
         level, *bands = _variables(column, "level", "quarter", "sixteenth")
-        yield Effect((), (level,), is_core=True)
-        yield from _crossed([(), (ACTION,)], [(level,), (level, level)])
+        yield Effect((), (level,), role="core")
+        yield Effect((ACTION,), (level,), "modifier")
+        yield from _crossed([(), (ACTION,)], [(level, level)])
         yield from _crossed([(), (level,)], [(ACTION, level)])
         for variable in (level, *bands):
             yield from _crossed([(variable,), (variable, ACTION)], [()])
@@ -59,7 +62,7 @@ def of_reward(n_columns: int) -> Iterator[Effect]:
     yield from of_pair(n_columns)
     for column in range(n_columns):
         level, onward, step = _variables(column, "level", "next", "step")
-        yield Effect((), (step,), is_core=True)
+        yield Effect((), (step,), role="core")
         flows = step, *_variables(column, "under top", "over bottom")
         yield from _crossed([(), (ACTION,)], [(slope,) for slope in (onward, *flows)])
         yield from _crossed([()], [(flow, ACTION) for flow in flows])
@@ -78,7 +81,7 @@ def of_column(column: int, n_columns: int) -> Iterator[Effect]:
     level, onward, step, direction = _variables(column, "level", "next", "step", "direction")
     stays, bound, quarter = _variables(column, "stays", "bound", "quarter")
     top, under, bottom, over = _variables(column, "top", "under top", "bottom", "over bottom")
-    yield from _crossed([(), (ACTION,)], [(step,), (stays,)], is_core=True)
+    yield from _crossed([(), (ACTION,)], [(step,), (stays,)], role="core")
     yield from _crossed([(), (ACTION,), (level,)], [(step,), (stays,), (step, step)])
     yield from _crossed([(), (ACTION,)], [(step, level), (stays, level)])
     yield from _crossed([()], [(step, ACTION), (under, under)])
@@ -88,7 +91,8 @@ def of_column(column: int, n_columns: int) -> Iterator[Effect]:
     yield from _crossed([(under,), (over,), (top, onward), (bottom, onward)], [()])
     for other in _partners(column, n_columns):
         partner = Variable("level", other)
-        yield from _crossed([(), (ACTION,), (direction,)], [(step, partner)])
+        yield Effect((ACTION,), (step, partner), "modifier")
+        yield from _crossed([(), (direction,)], [(step, partner)])
         yield from _crossed([(partner,), (partner, ACTION), (partner, level)], [(step,)])
         yield from _crossed([(partner, step), (partner, onward), (partner, step, ACTION)], [()])
         yield Effect((partner, level, onward))
@@ -102,10 +106,10 @@ def of_column(column: int, n_columns: int) -> Iterator[Effect]:
 
 def of_practice(n_columns: int) -> Iterator[Effect]:
     """The logit of an action in a state."""
-    yield from (Effect((), (ACTION,)), Effect((ACTION,), is_core=True))
+    yield from (Effect((), (ACTION,)), Effect((ACTION,), role="core"))
     for column in range(n_columns):
         level, quarter = _variables(column, "level", "quarter")
-        yield from (Effect((), (ACTION, level), is_core=True), Effect((ACTION,), (level,)))
+        yield from (Effect((), (ACTION, level), role="core"), Effect((ACTION,), (level,)))
         yield from _crossed([(ACTION, level), (ACTION, quarter)], [()])
 
 
@@ -123,10 +127,8 @@ def _moves() -> Iterator[Effect]:
     return _crossed([(MOVE,), (MOVE, ACTION), (MOVE, EDGES), (MOVE, EDGES, ACTION)], [()])
 
 
-def _crossed(
-    keys: list[Variables], slopes: list[Variables], is_core: bool = False
-) -> Iterator[Effect]:
-    return (Effect(key, slope, is_core) for key, slope in product(keys, slopes))
+def _crossed(keys: list[Variables], slopes: list[Variables], role: Role = None) -> Iterator[Effect]:
+    return (Effect(key, slope, role) for key, slope in product(keys, slopes))
 
 
 def _variables(column: int, *kinds: str) -> Variables:

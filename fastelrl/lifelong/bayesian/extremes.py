@@ -13,10 +13,10 @@ from scipy.special import betaln, xlogy
 
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.constants import EXTREME, GAP, KEY_EVIDENCE, LARGE_SCALE
-from fastelrl.lifelong.bayesian.design import find, run_starts
 from fastelrl.lifelong.bayesian.effects import Variables, of_extremes
+from fastelrl.lifelong.bayesian.indexing import Places, find, run_starts
 from fastelrl.lifelong.bayesian.stack import Stack
-from fastelrl.lifelong.bayesian.steps import Places, Steps
+from fastelrl.lifelong.bayesian.steps import Steps
 from fastelrl.mdp.counts import sum_by
 
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from fastelrl.checks import Floats
-from fastelrl.lifelong.bayesian.constants import ERROR_SCALE, N_ERRORS
+from fastelrl.lifelong.bayesian.constants import ERROR_SCALE, MODIFIERS, N_ERRORS
 from fastelrl.lifelong.bayesian.part import Part
 from fastelrl.lifelong.bayesian.steps import Steps
 
@@ -56,7 +56,9 @@ class Fitted:
         rng = np.random.default_rng([self.number, 0])
         errors: dict[int, tuple[np.ndarray, float]] = {}
         for column in self._columns:
-            for effect, (drawn, variance) in column.draw_errors(N_ERRORS, rng).items():
+            for effect, (drawn, variance) in column.draw_errors(
+                N_ERRORS, MODIFIERS[self.level.is_bent] ** 2, rng
+            ).items():
                 earlier = errors.get(effect, (0, 0.0))
                 errors[effect] = earlier[0] + drawn, earlier[1] + variance
         return errors

@@ -14,7 +14,8 @@ import numpy as np
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.constants import (
     DEPARTURES_FROM,
-    ENTRY_EVIDENCE,
+    FACTOR_EVIDENCE,
+    FACTOR_SHORTFALL,
     MOST_SWEEPS,
     SEARCHES,
     SEED_CLAIM,
@@ -44,9 +45,13 @@ def fit(parts: list[Part], n_tasks: int, max_rank: int) -> Fit:
         departures = [part.assemble(n_tasks) for part in parts]
         step = newton_step([part.term for part in parts], codes, departures)
         objective.append(step.evidence - sum(c.cost for part in parts for c in part.columns))
-        if sweep > last_start + TRIAL and objective[-1] - objective[-4] < 3 * TOLERANCE * (
-            n_tasks + 10
-        ):
+        gain = objective[-1] - objective[-4] if sweep > last_start + TRIAL else np.inf
+        settled = gain < 3 * TOLERANCE * (n_tasks + 10)
+        # A weak factor may yet grow, so it has to pay in full only once the rest has settled.
+        failing = _failing_factors(
+            parts, step.to, ages, FACTOR_EVIDENCE if settled else -FACTOR_SHORTFALL
+        )
+        if settled and not failing:
             break
         if sweep == MOST_SWEEPS:
             warnings.warn(f"the fit was still improving after {sweep} sweeps", stacklevel=2)
@@ -85,7 +90,7 @@ def fit(parts: list[Part], n_tasks: int, max_rank: int) -> Fit:
                 part.start_departures(n_tasks)
             elif n_tasks > 1 and sweep > DEPARTURES_FROM and sweep in SEARCHES and not varied:
                 part.admit_departure(n_tasks)
-        kept = _worth_keeping(parts, codes, covariances, ages)
+        kept = sorted({k for part in parts for k in part.factors} - failing)
         codes, ages = codes[:, kept], ages[kept] + 1
         for part in parts:
             part.columns = [part.columns[k] for k in kept]
@@ -105,17 +110,12 @@ def _standardised(parts: list[Part], latents: Latents) -> tuple[Floats, Floats]:
     return codes / scales, latents.covariances / np.outer(scales, scales)
 
 
-def _worth_keeping(
-    parts: list[Part], codes: Floats, covariances: Floats, ages: Floats
-) -> list[int]:
-    """The factors in use, less the weakest if its trial is over and it does not pay its cost."""
-    used = sorted({k for part in parts for k in part.factors})
-    evidence = {0: ENTRY_EVIDENCE}
-    for k in used[1:]:
-        if ages[k] >= TRIAL:
-            gain = (
-                codes[:, k] ** 2 / covariances[:, k, k] + np.log(covariances[:, k, k])
-            ).sum() / 2
-            evidence[k] = gain - sum(part.columns[k].cost for part in parts)
-    weakest = min(evidence, key=evidence.__getitem__)
-    return [k for k in used if k != weakest or not k]
+def _failing_factors(parts: list[Part], latents: Latents, ages: Floats, least: float) -> set[int]:
+    """Those whose trial is over, and whose evidence is less than `least` once their cost is paid."""
+    variances = np.einsum("tii->ti", latents.covariances)[:, 1:]
+    gains = (latents.codes[:, 1:] ** 2 / variances + np.log(variances)).sum(axis=0) / 2
+    # The gains have already paid for the loadings' errors, at half a nat for each parameter.
+    costs = np.sum(
+        [[c.cost - c.n_parameters / 2 for c in part.columns[1:]] for part in parts], axis=0
+    )
+    return set(1 + np.flatnonzero((gains - costs < least) & (ages[1:] >= TRIAL)))

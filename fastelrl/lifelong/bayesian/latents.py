@@ -11,8 +11,8 @@ import numpy as np
 from fastelrl._kernels.effects import eliminate
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.constants import LONGEST_STEP, MOST_SWEEPS, TASK_TOLERANCE
+from fastelrl.lifelong.bayesian.indexing import Places
 from fastelrl.lifelong.bayesian.likelihoods import Level, Local, Rows
-from fastelrl.lifelong.bayesian.steps import Places
 
 
 class Term(NamedTuple):

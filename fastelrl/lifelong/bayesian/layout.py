@@ -20,10 +20,10 @@ from fastelrl.lifelong.bayesian.constants import (
     NEGLIGIBLE,
     NEW_ACTION_ROWS,
 )
-from fastelrl.lifelong.bayesian.design import find, run_starts
 from fastelrl.lifelong.bayesian.fitted import Fitted
+from fastelrl.lifelong.bayesian.indexing import Places, find, run_starts
 from fastelrl.lifelong.bayesian.stack import Stack
-from fastelrl.lifelong.bayesian.steps import Places, Steps
+from fastelrl.lifelong.bayesian.steps import Steps
 from fastelrl.mdp.counts import ENDING, row_starts, sum_by
 
 

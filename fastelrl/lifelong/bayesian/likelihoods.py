@@ -15,8 +15,7 @@ from fastelrl.lifelong.bayesian.constants import (
     MOST_ENTRIES,
     ODD_STRENGTH,
 )
-from fastelrl.lifelong.bayesian.design import run_starts, spans
-from fastelrl.lifelong.bayesian.steps import Places
+from fastelrl.lifelong.bayesian.indexing import Places, run_starts, spans
 
 
 class Local(NamedTuple):

@@ -11,8 +11,8 @@ from fastelrl.checks import Flags, Floats
 from fastelrl.lifelong.bayesian.assessment import Assessment, summarise
 from fastelrl.lifelong.bayesian.chains import Chains
 from fastelrl.lifelong.bayesian.constants import CAUTIONS, EXTREME, USUAL_ODDS
+from fastelrl.lifelong.bayesian.indexing import Places
 from fastelrl.lifelong.bayesian.posterior import Errors, Posterior
-from fastelrl.lifelong.bayesian.steps import Places
 from fastelrl.mdp.model import MDP
 from fastelrl.planning import solve
 

@@ -8,17 +8,17 @@ import numpy as np
 from fastelrl._kernels.effects import best_variances
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.constants import (
+    CORE_PRIOR,
     DEPARTURE_KEYS,
-    DEPARTURE_PRIOR,
     ENTRY_EVIDENCE,
     MOST_VARIANCE,
     WIDEST_UNSEEN,
 )
 from fastelrl.lifelong.bayesian.design import Design
+from fastelrl.lifelong.bayesian.indexing import Places
 from fastelrl.lifelong.bayesian.latents import Block, Term
 from fastelrl.lifelong.bayesian.likelihoods import Level, Local, Rows
 from fastelrl.lifelong.bayesian.regression import Regression
-from fastelrl.lifelong.bayesian.steps import Places
 
 
 class Departure(NamedTuple):
@@ -97,7 +97,7 @@ class Part:
             squares, used = np.vdot(latents, latents), max(free * (1 - kept).sum(), 1e-12)
             new = old**2 * squares / used
             if is_core:
-                new = min(new + DEPARTURE_PRIOR * old**2 / used, max(new, WIDEST_UNSEEN))
+                new = min(new + CORE_PRIOR * old**2 / used, max(new, WIDEST_UNSEEN))
             if is_core or new > old**2 or (latents**2 / kept + free * np.log(kept)).sum() > 0:
                 deviation = min(new, MOST_VARIANCE) ** 0.5
                 self.departures[effect] = Departure(deviation, latents * (old / deviation))

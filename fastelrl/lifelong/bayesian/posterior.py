@@ -8,8 +8,8 @@ import numpy as np
 from fastelrl._kernels.effects import add_rows
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.beliefs import Chances, Rewards
-from fastelrl.lifelong.bayesian.constants import N_ERRORS
-from fastelrl.lifelong.bayesian.design import find
+from fastelrl.lifelong.bayesian.constants import ERROR_SCALE, N_ERRORS
+from fastelrl.lifelong.bayesian.indexing import find
 from fastelrl.lifelong.bayesian.latents import Latents, infer
 from fastelrl.lifelong.bayesian.layout import Layout
 from fastelrl.lifelong.bayesian.stack import Stack
@@ -183,7 +183,7 @@ class Posterior:
     @cached_property
     def _roots(self) -> list[Floats]:
         factors = [belief.slots.part.factors for belief in self._beliefs.values()]
-        return self._latents.roots(self._at, factors)
+        return [ERROR_SCALE * root for root in self._latents.roots(self._at, factors)]
 
     # The practice
 

@@ -13,6 +13,7 @@ from scipy.linalg.lapack import dpotrf, dtrtri
 from fastelrl._kernels.effects import Precision, best_variances
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.constants import (
+    CORE_PRIOR,
     DENSE_KEYS,
     ENTRY_EVIDENCE,
     FIRST_KEYS,
@@ -22,7 +23,7 @@ from fastelrl.lifelong.bayesian.constants import (
     WIDEST_UNSEEN,
 )
 from fastelrl.lifelong.bayesian.design import Design
-from fastelrl.lifelong.bayesian.steps import Places
+from fastelrl.lifelong.bayesian.indexing import Places
 
 SLOT, CONTEXT = 0, 1  # the places of `effects.FINEST`
 
@@ -108,7 +109,9 @@ class Regression:
         if self._is_mean:
             # Weak effects stay: a plan would take their absence for knowledge.
             core = self.design.is_core[system.effects]
-            new = np.where(core, np.minimum(new + old / used, np.maximum(new, WIDEST_UNSEEN)), new)
+            new = np.where(
+                core, np.minimum(new + CORE_PRIOR * old / used, np.maximum(new, WIDEST_UNSEEN)), new
+            )
             leaving &= ~core
         elif (weak := (evidence < 0.5) & (new < 1.2 * old)).any():
             # Effects may stand in for each other, so only the weakest leave.
@@ -134,17 +137,22 @@ class Regression:
                     self.variances[effect] = min(new, MOST_VARIANCE)
 
     def draw_errors(
-        self, n_draws: int, rng: np.random.Generator
+        self, n_draws: int, modifier_variance: float, rng: np.random.Generator
     ) -> dict[int, tuple[np.ndarray, float]]:
         """For each effect: (keys, draws) errors of its weights, and their prior variance.
 
         Each is the solution where the data and the prior mean are pure noise.
         """
-        system, lengths = self._system, np.diff(self.design.starts)
+        least = self._is_mean * self.design.is_modifier * modifier_variance
+        system = _System(self.design, np.maximum(self._system.variances, least), self._system.data)
+        lengths = np.diff(self.design.starts)
         data, of_means = system.data, system.data.of_means
         shared = np.where(of_means > 0, 1 / np.maximum(of_means, 1e-300) - 1 / data.totals, 0)
         noise = 1 / np.sqrt(data.weights), np.sqrt(np.maximum(shared, 0))
-        errors = {e: np.empty((n_draws, len(w)), np.float32) for e, w in self.weights.items()}
+        errors = {
+            e: np.empty((n_draws, self.design.sizes[e]), np.float32)
+            for e in system.variances.nonzero()[0].tolist()
+        }
         for draw in range(n_draws):
             of_slot, of_context = (rng.standard_normal(len(each)) * each for each in noise)
             priors = [

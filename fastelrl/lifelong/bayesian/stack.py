@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from fastelrl.checks import Flags, Floats
-from fastelrl.lifelong.bayesian.steps import Places
+from fastelrl.lifelong.bayesian.indexing import Places
 from fastelrl.mdp.counts import ENDING, Cells, sum_by
 
 

@@ -1,12 +1,11 @@
 """What effects may depend on: the columns of a state, and the variables of a step."""
 
 from dataclasses import dataclass, field
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
-Places: TypeAlias = NDArray[np.intp]
+from fastelrl.lifelong.bayesian.indexing import Places
 
 # The range of variables that may have too many values to count. Keys then wrap, as hashes do.
 MIXER = 0x1E3779B97F4A7C15

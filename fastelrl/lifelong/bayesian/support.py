@@ -4,8 +4,7 @@ import numpy as np
 
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.constants import MOST_PROPOSALS, PROPOSAL_SHARE, SMALL_COLUMN
-from fastelrl.lifelong.bayesian.design import find, spans
-from fastelrl.lifelong.bayesian.steps import Places
+from fastelrl.lifelong.bayesian.indexing import Places, find, spans
 
 
 class Support:

@@ -105,7 +105,7 @@ def test_a_column_and_its_errors_are_a_gaussian_process_s_posterior(n_states):
     gain = prior @ np.linalg.inv(prior + noise)
     column.update(precision.times(y), precision, 0, bent=False)
     np.testing.assert_allclose(column.fitted, gain @ y, atol=0.02)
-    drawn = column.draw_errors(400, np.random.default_rng(0))
+    drawn = column.draw_errors(400, 0.0, np.random.default_rng(0))
     errors = sum(dense(column.design, e) @ weights for e, (weights, _) in drawn.items())
     ratios = (errors**2).mean(axis=1) / np.diag(prior - gain @ prior)
     assert ratios.mean() == pytest.approx(1, abs=0.05)

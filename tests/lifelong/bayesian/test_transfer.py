@@ -289,3 +289,10 @@ def test_a_plan_walks_to_a_far_goal_and_a_jump_is_still_scored(make):
     assert learner.policy(0)[:-1].all()
     assert learner.score(0, fe.Transitions([0], [0], [0], [100])) > -17
     assert abs(learner.assess(0, rng=0, n_draws=20).value) < 1e-3
+
+
+def test_shuffled_states_under_a_shape_are_learned_as_one_column():
+    _, logs = logged(fe.domains.bakery, 10, 100)
+    shuffled = renumbered(logs, np.random.default_rng(0).permutation(48))
+    flat, shaped = (fe.BayesianMBELRL(size, 5).fit(shuffled).model(0) for size in (48, (12, 4)))
+    np.testing.assert_array_equal(flat.to_dense()[0], shaped.to_dense()[0])
