@@ -111,7 +111,7 @@ def _standardised(parts: list[Part], latents: Latents) -> tuple[Floats, Floats]:
 
 
 def _failing_factors(parts: list[Part], latents: Latents, ages: Floats, least: float) -> set[int]:
-    """Those whose trial is over, and whose evidence is less than `least` once their cost is paid."""
+    """Those past their trial whose evidence, once their cost is paid, is under `least`."""
     variances = np.einsum("tii->ti", latents.covariances)[:, 1:]
     gains = (latents.codes[:, 1:] ** 2 / variances + np.log(variances)).sum(axis=0) / 2
     # The gains have already paid for the loadings' errors, at half a nat for each parameter.
