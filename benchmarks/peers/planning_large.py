@@ -1,4 +1,4 @@
-"""Planning on models ten times as large.
+"""Planning on synthetic models ten times as large.
 
 QuantEcon runs only the settings that were best at this size, since each takes seconds.
 """

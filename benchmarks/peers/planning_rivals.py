@@ -92,8 +92,45 @@ def batched_numpy(transitions: np.ndarray, rewards: np.ndarray, gamma: float) ->
     return values
 
 
-def storm(transitions, rewards: np.ndarray) -> dict[str, Entrant]:
-    """Total rewards of one sign, until an absorbing state. The answer's `get_values` are sizes."""
+def single_numpy(transitions: np.ndarray, rewards: np.ndarray, gamma: float) -> np.ndarray:
+    states, identity, policy = np.arange(len(rewards)), np.eye(len(rewards)), rewards.argmax(axis=1)
+    while True:
+        system = identity - gamma * transitions[states, policy]
+        values = np.linalg.solve(system, rewards[states, policy])
+        before, policy = policy, (rewards + gamma * (transitions @ values)).argmax(axis=1)
+        if (policy == before).all():
+            return values
+
+
+def shared_numpy(transitions: np.ndarray, rewards: np.ndarray, gamma: float) -> np.ndarray:
+    """Value iteration with one matrix product a step, laid out so that the maximum is quick."""
+    rows = gamma * transitions.transpose(1, 0, 2).reshape(-1, len(transitions))
+    paid, horizon = np.ascontiguousarray(rewards.T), gamma / (1 - gamma)
+    values = paid.max(axis=0)
+    while True:
+        q = (rows @ values).reshape(paid.shape)
+        q += paid
+        before, values = values, q.max(axis=0)
+        change = values - before
+        low, high = change.min(axis=0), change.max(axis=0)
+        if horizon * (high - low).max() < 2 * TOL:
+            return (values + horizon * (high + low) / 2).T
+
+
+def relative(transitions, rewards: np.ndarray) -> np.ndarray:
+    """The gain of an aperiodic unichain model, by relative value iteration."""
+    rows = transitions[np.arange(rewards.size).reshape(rewards.shape).T.ravel()]
+    paid, bias = np.ascontiguousarray(rewards.T), np.zeros(len(rewards))
+    while True:
+        backed_up = (paid + (rows @ bias).reshape(paid.shape)).max(axis=0)
+        change, bias = backed_up - bias, backed_up - backed_up[0]
+        low, high = change.min(), change.max()
+        if high - low < 2 * TOL:
+            return np.full(len(bias), (low + high) / 2)
+
+
+def storm(transitions, rewards: np.ndarray, acyclic: bool) -> dict[str, Entrant]:
+    """Total rewards of one sign, until an absorbing state. Its values have no sign."""
     feasible = np.isfinite(rewards)
     entries, paid = transitions[feasible.ravel()].tocoo(), rewards[feasible]
     states, n_states = feasible.nonzero()[0], len(rewards)
@@ -120,5 +157,5 @@ def storm(transitions, rewards: np.ndarray) -> dict[str, Entrant]:
         settings.precision, settings.relative_termination_criterion = stormpy.Rational(TOL), False
         return Entrant(lambda: stormpy.model_checking(model, question, environment=environment))
 
-    methods = ("topological", "optimistic_value_iteration")
+    methods = ("topological",) if acyclic else ("topological", "optimistic_value_iteration")
     return {f"Storm, {method.replace('_', ' ')}": entrant(method) for method in methods}

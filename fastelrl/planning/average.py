@@ -4,6 +4,8 @@ Within an end component the gain is one number, and for any h it lies between th
 greatest of Th - h. From elsewhere, it is the best expected gain of the component that is reached.
 """
 
+from functools import partial
+
 import numpy as np
 
 from fastelrl import checks
@@ -33,12 +35,16 @@ def solve_average(mdp: MDP, *, tol: float = 1e-6) -> AverageSolution:
     tol = checks.real_number("tol", tol, 0, np.inf)
     model = restarting(mdp.compact, mdp.initial)
     gain, bias, policy, bound = _solve(model, tol * min(1.0, 10 * model.reward_scale or 1.0))
-    chain = model.following(policy, 1.0).paying(bias, 1.0)
-    bias = bias - mdp.initial @ _solve(chain, tol)[0]
+    find_bias = partial(_centred, model.following(policy, 1.0).paying(bias, 1.0), mdp.initial, tol)
     converged = bool(bound <= tol if tol else is_sound(model.rewards[policy], bound))
     if not converged:
         warn_of_error(bound, tol, "rounding allows no less")
-    return AverageSolution(gain, bias, mdp.compact.actions_of(policy), converged, bound)
+    return AverageSolution(gain, mdp.compact.actions_of(policy), converged, bound, find_bias)
+
+
+def _centred(chain: Model, initial: Floats, tol: float) -> Floats:
+    """A chain's rewards, less their long-run mean."""
+    return chain.rewards - initial @ _solve(chain, tol)[0]
 
 
 def restarting(model: Model, initial: Floats) -> Model:

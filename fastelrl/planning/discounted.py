@@ -77,27 +77,27 @@ def _policy_iteration(
 ) -> None:
     solver, least, n_stale, rate = PolicySolver(model), np.inf, 0, 0.0
     may_sweep = may_seek = may_sweep and len(model.rewards) > model.n_states
+    crawling = must_end = not model.continuing and model.contraction > 0.9999
     while not iterate.done and iterate.n_backups < max_iter:
+        if may_seek and (crawling or rate == 1):
+            may_seek = False
+            if must_end or _has_goals(model):
+                _Sweeper(model).run(iterate, needed, 20, 4, start)
+                continue
         residual, unsettled = iterate.residual, min(0.1, iterate.n_changed / model.n_states)
         share = min(0.3, max(needed, iterate.noise / 4) / residual)
         nearly_there = unsettled <= 0.01 and share >= unsettled * rate**6
         if roughly and not nearly_there:
             share = max(share, unsettled * 0.7**n_stale)
-        offset, rate = solver.correct(iterate.policy, iterate.backed_up, iterate.values, share)
+        made = solver.correct(iterate.policy, iterate.backed_up, iterate.values, share)
+        offset, rate = made or (0, 1)
+        if not made:
+            continue
         crawling = residual > least / 4 and (rate == 1 or iterate.n_backups > 8)
         if may_sweep and crawling and 0 < unsettled < 0.05:  # a threshold moves a state a round
             iterate.values[:] += offset
             iterate.sweep()
         iterate.back_up()
-        if (
-            may_seek
-            and (rate == 1 or crawling)
-            and not iterate.done
-            and iterate.n_backups < max_iter
-        ):
-            may_seek = False
-            if _has_goals(model):
-                _Sweeper(model).run(iterate, needed, 20, 4, start)
         least, n_stale = (residual, 0) if residual < least else (least, n_stale + 1)
         near_rounding = iterate.residual < 64 * iterate.noise
         if n_stale > _PATIENCE + (0 if near_rounding else model.n_states):
@@ -114,9 +114,7 @@ def _gauss_seidel(model: Model, iterate: Iterate, threshold: float, max_iter: in
 
 
 def _has_goals(model: Model) -> bool:
-    """Whether only a far goal tells actions apart: most pairs pay alike, or episodes must end."""
-    if not model.continuing and model.contraction > 0.9999:
-        return True
+    """Whether most pairs pay alike, so that only a far goal tells actions apart."""
     pairs = model.starts()[: -1 : 1 + model.n_states // 100, None] + [0, 1]
     paid = model.rewards.take(pairs, mode="clip")
     return bool(np.mean(paid == np.sort(paid, axis=None)[paid.size // 2]) > 0.6)

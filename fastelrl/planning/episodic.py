@@ -39,19 +39,21 @@ def solve(model: Model, start: Floats | None, tol: float, max_iter: int) -> Resu
         start = start.copy()
         start[_states_of(model, resting)] = 0
     rough = 1e-3 * min(tol, 1e-5 * model.reward_scale) * (len(model.rewards) > _CHEAP)
-    for residual in (rough, 0) if rough else (0,):
-        start, policy, _, n_backups = discounted.approach(
-            nearly, residual, start, max_iter - n_iter
-        )
+    for aim in (rough, 0) if rough else (0,):
+        start, policy, bound, n_backups = discounted.approach(nearly, aim, start, max_iter - n_iter)
         size, n_iter = np.abs(start).max(), n_iter + n_backups
         if size * (1 - nearly.gamma) > 1e-3 * np.abs(model.rewards[policy]).max():
             start = None  # it is only the discount that keeps these values finite
             break
-        if not residual:  # this takes the discount out again
+        residual = (bound + size) * (1 - nearly.gamma)
+        if not aim:  # this takes the discount out again
             solver = PolicySolver(nearly, is_slow=True)
             solver.correct(policy, follow(model, policy, start), start, 1e-3)
-        enough = tol or _ROUNDING * size
-        policy, bound = _certify(model, start, policy, resting, enough)
+            q, residual = q_of(model, start), 4 * (model.rounding + _EPSILON) * size
+            residual += max((q[greedy(model, q)] - start).max(), np.abs(q[policy] - start).max())
+        enough, bound = tol or _ROUNDING * size, _bound_by_costs(model, start, resting, residual)
+        if not bound <= enough:
+            policy, bound = _certify(model, start, resting, residual, enough)
         if bound <= enough:
             return start, policy, bound, n_iter
         if bound == np.inf or n_iter >= max_iter:
@@ -76,34 +78,30 @@ def _refine(model: Model, order: Indices, values: Floats) -> tuple[Floats, Indic
     return values, lower[1], float(width + upper[2] + lower[2])
 
 
+def _bound_by_costs(model: Model, values: Floats, resting: np.ndarray, residual: float) -> float:
+    """Where every step that may carry on costs, the values limit how many steps there are."""
+    paid, ending = model.rewards.copy(), model.matrix.ending
+    paid[resting] = -np.inf
+    lasting = paid if ending is None else paid[ending[model.row_numbers()] < 1]
+    cost = -lasting.max(initial=-1e300) - residual
+    if not cost > residual or values[_states_of(model, resting)].any():
+        return np.inf
+    return float(residual * (1 + (np.abs(values).max() + paid.max(initial=0)) / cost))
+
+
 def _certify(
-    model: Model, values: Floats, policy: Indices, resting: np.ndarray, tol: float
+    model: Model, values: Floats, resting: np.ndarray, residual: float, tol: float
 ) -> tuple[Indices, float]:
     """A policy, and the error: at most the residual, times the steps that good actions can take.
 
     `resting` are the pairs that stay put unpaid.
     """
-    gains, size = q_of(model, values), np.abs(values).max()
+    at_rest, gains = _states_of(model, resting), q_of(model, values)
     gains -= values.repeat(np.diff(model.starts()))
-    noise, at_rest = 2 * (model.rounding + _EPSILON) * size, _states_of(model, resting)
-    best = greedy(model, gains)
-    policy = np.where(gains[policy] < gains[best] - noise, best, policy)
-    residual = np.abs(gains[best]).max() + 2 * noise
-    if not residual <= tol or (values[at_rest] < 0).any():
-        return policy, np.inf
-    paid, ending = model.rewards.copy(), model.matrix.ending
-    paid[resting] = -np.inf
-    least_cost = -(paid if ending is None else paid[ending[model.row_numbers()] < 1]).max(
-        initial=-1e300
-    )
-    bound = residual * (1 + (size + max(paid.max(), 0)) / (least_cost - residual))
-    if least_cost > 2 * residual and bound <= tol and not values[at_rest].any():
-        return policy, float(bound)
-
     gains[resting] = -np.inf
-    near = gains >= -2 * tol - noise
-    stays = resting[gains[greedy(model, gains)[at_rest]] < -2 * tol - noise]
-    if values[_states_of(model, stays)].any():
+    near, policy = gains >= -2 * tol - residual, greedy(model, gains)
+    stays = resting[~near[policy[at_rest]]]
+    if not residual <= tol or (values[at_rest] < 0).any() or values[_states_of(model, stays)].any():
         return policy, np.inf
     near[stays], gains[stays] = True, 0
     pairs = np.flatnonzero(near).astype(np.int32)
@@ -117,4 +115,4 @@ def _certify(
         return pairs[policy], np.inf
     if np.isfinite(costs).sum() > len(values):
         policy = loops.quickest(good, costs)
-    return pairs[policy], float((residual + noise) * (steps.max() + 1) / (1 - slack))
+    return pairs[policy], float(2 * residual * (steps.max() + 1) / (1 - slack))

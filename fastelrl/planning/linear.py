@@ -5,6 +5,7 @@ Work is counted, not timed, so that results repeat. Its unit is one sparse entry
 
 import math
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -17,8 +18,8 @@ from fastelrl.checks import Floats, Indices
 
 # Plain steps are slow when three of them leave more than this share of the residual.
 _SLOW = 0.4
-# Elimination does not pay for a correction that takes no more passes over the rows than this.
-_FEW_PASSES = 40
+# Elimination does not pay for a correction that takes no more passes than this for three digits.
+_FEW_PASSES = 30
 _MAX_DENSE_STATES = 8_000
 
 
@@ -35,11 +36,12 @@ class PolicySolver:
         self._direct_work = direct_work  # of the last direct solve, if it was within its budget
         self._debt = 0.0  # iterative work to do before a direct solve is worth another try
 
-    def correct(self, policy: Indices, target: Floats, values: Floats, share: float) -> tuple:
+    def correct(self, policy: Indices, target: Floats, values: Floats, share: float) -> Any:
         """Adds (I - gamma P)^-1 (target - values) to values, but for `share` of the residual.
 
         Returns the constant that they still lack where nothing ends, and the rate of plain steps.
-        The first call at which those are slow stops early; the rate is 1 from then on.
+        The first call at which those are slow stops early, with None if it has changed nothing.
+        The rate is 1 from then on.
         """
         system, before = self._system, self._system.n_passes
         goal, budget = max(share, 1e-6 if system.single else 1e-13), 3 * self._direct_work
@@ -49,13 +51,14 @@ class PolicySolver:
             system.solve(policy, target, values, goal, 1_000, _SLOW)
             self._is_slow = not system.residual <= goal
             rate = 1.0 if self._is_slow else system.residual ** (1 / (system.n_passes - before))
-            return system.add_to(values), rate
-        system.solve(policy, target, values, goal, self._max_passes, 0)
+            return (system.add_to(values), rate) if system.residual <= max(goal, 0.1) else None
+        digits = max(5, -math.log10(goal))
+        system.solve(policy, target, values, goal, int(self._max_passes * digits / 5), 0)
         n_passes, missed = system.n_passes - before, not system.residual <= goal
         per_entry = 0.3 if self._model.is_dense else 1
         work = n_passes * (per_entry * system.n_entries + 2 * self._model.n_states)
         self._debt -= work
-        worth_trying = (missed or n_passes > _FEW_PASSES) and self._debt <= 0
+        worth_trying = (missed or n_passes > _FEW_PASSES * digits / 3) and self._debt <= 0
         if worth_trying and (
             direct := self._solve_directly(policy, target, values, work * 2**missed)
         ):

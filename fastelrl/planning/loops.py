@@ -74,6 +74,10 @@ def solve(model: Model, guess: Floats | None, tol: float, n_iter: int, max_iter:
     return values, policy, float(np.nan_to_num(bound, nan=np.inf, posinf=np.inf)), n_iter
 
 
+def _solver(model: Model) -> PolicySolver:
+    return PolicySolver(model, _DIRECT_WORK, is_slow=True)
+
+
 def _refuse(states: Flags, reason: str) -> None:
     if states.any():
         raise ValueError(
@@ -89,7 +93,7 @@ def _earnings(chain: Model) -> tuple[Floats, Floats, float]:
     if chain.rewards[endless].any():
         return np.zeros(len(only)), np.full(len(only), -np.inf), 0
     ended = collapse(graph, endless, labels, -chain.rewards, np.zeros(len(only)))[0]
-    solver, (losses, change, steps) = PolicySolver(ended, _DIRECT_WORK), np.zeros((3, len(only)))
+    solver, (losses, change, steps) = _solver(ended), np.zeros((3, len(only)))
     upper, _, _, finished = _upper_bound(Graph(ended), only, losses, 1_000, solver)
     if not finished:
         solver.correct(only, ended.rewards, losses, 0)
@@ -107,7 +111,7 @@ def _upper_bound(
     This is policy iteration on the advantages, each rounded up. Small corrections go straight into
     them, so they get far more accurate than the values. Episodes of 1e20 steps need that.
     """
-    model, solver = graph.model, solver or PolicySolver(graph.model, _DIRECT_WORK)
+    model, solver = graph.model, solver or _solver(graph.model)
     bonus = _BONUS * np.abs(model.rewards[policy]).max() or _BONUS * model.reward_scale
     extra, least, n_stale, n_iter = np.zeros(len(values)), np.inf, 0, 0
     gains = np.add(*advantages(model, model.rewards, values))

@@ -60,15 +60,21 @@ class AverageSolution:
 
     Attributes:
         gain: (S,) that reward, from each state.
-        bias: (S,) relative values: `gain + bias = max(R + P bias)` over the actions that keep the
-            gain. Its long-run mean under `policy`, from `mdp.initial`, is 0.
         policy: (S,) actions.
         converged: Whether `error_bound` is within `tol`.
         error_bound: No entry of `gain` is further than this from the truth, rounding included.
     """
 
     gain: Floats
-    bias: Floats
     policy: Actions
     converged: bool
     error_bound: float
+    _find_bias: Callable[[], Floats] = field(repr=False)
+
+    @cached_property
+    def bias(self) -> Floats:
+        """(S,) relative values: `gain + bias = max(R + P bias)` over actions that keep the gain.
+
+        Its long-run mean under `policy`, from `mdp.initial`, is 0.
+        """
+        return self._find_bias()

@@ -210,8 +210,7 @@ def test_memory_follows_the_distinct_rows():
 )
 def test_textbook_models_match_quantecon(make, size):
     transitions, rewards, gamma = make(size)
-    states, actions = np.isfinite(rewards).nonzero()
-    rows, paid = transitions[states * rewards.shape[1] + actions], rewards[states, actions]
+    states, actions, rows, paid = textbook.as_pairs(transitions, rewards)
     theirs = DiscreteDP(paid, sp.csr_matrix(rows), gamma, states, actions).solve("pi")
     for mdp in (
         fe.MDP(transitions, rewards, gamma),

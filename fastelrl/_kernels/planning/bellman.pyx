@@ -112,7 +112,7 @@ cdef wide_void wide_q_values(
     const double* ahead, double* q,
 ) noexcept nogil:
     cdef Arrays m = model[0]
-    cdef Py_ssize_t i, k
+    cdef Py_ssize_t i, k, row, line
     cdef double total
     if m.rewards == NULL:
         for i in range(m.n_rows):
@@ -121,20 +121,21 @@ cdef wide_void wide_q_values(
         for i in range(first, stop):
             q[i - first] = m.rewards[i] + ahead[m.row[i]]
             scalar()
-    elif m.row == NULL and m.spread == NULL and m.indptr != NULL and m.longest_row <= LONG:
-        k = m.indptr[first]  # short rows that follow each other: 1.5 times as fast
+    elif m.spread == NULL and m.indptr != NULL and m.longest_row <= LONG:  # 1.5 times as fast
         for i in range(first, stop):
-            prefetch(m.data + k + 256)
-            total = 0
-            while k < m.indptr[i + 1]:
-                total, k = total + m.data[k] * v[m.indices[k]], k + 1
+            total, row = 0, row_of(&m, i)
+            prefetch(m.data + m.indptr[row] + 256)
+            for k in range(m.indptr[row], m.indptr[row + 1]):
+                total += m.data[k] * v[m.indices[k]]
                 scalar()
             q[i - first] = m.rewards[i] + m.gamma * total
     else:
         for i in range(first, stop):
-            if m.row == NULL and m.indptr != NULL:
-                prefetch(m.data + m.indptr[i] + 256)
-                prefetch(m.indices + m.indptr[i] + 256)
+            if m.indptr != NULL:  # rows mostly follow each other
+                k = m.indptr[row_of(&m, i)] + 512
+                prefetch(m.indices + k)
+                for line in range(3):
+                    prefetch(m.data + k + 8 * line)
             q[i - first] = q_value(&m, i, v, mean)
 
 

@@ -15,8 +15,7 @@ from fastelrl._kernels.model cimport Arrays, Model, can_end, doubles, ints, row_
 
 cnp.import_array()
 
-# Entries of 12 bytes each. Pages that are never written cost nothing.
-cdef Py_ssize_t MAX_FILL = 50_000_000
+cdef Py_ssize_t MAX_FILL = 50_000_000  # entries of 12 bytes each
 
 
 cdef struct Row:  # x[i] = own + shared mean(x) + the sum of weights x[columns], which are above i
@@ -37,14 +36,13 @@ def eliminate(Model chain, order, d, double budget):
     """x and the multiplications made; x is None once they look like exceeding the budget."""
     cdef Arrays m = chain.m
     cdef Py_ssize_t n = m.n_states, i, j, k, row, filled = 0, work = 0, unheard = 0, before
-    cdef Py_ssize_t room = <Py_ssize_t>min(budget, MAX_FILL, n * (n + 1) / 2.0) + n
-    owned = vector(4 * (n + 1)), vector(n), np.full(3 * n, -1, np.int32), vector(room)
-    filling, x = vector(room, cnp.NPY_INT32), vector(n)
+    owned = vector(4 * (n + 1)), vector(n), np.full(3 * n, -1, np.int32)
+    kept_weights, kept_columns, x = vector(2 * n), vector(2 * n, cnp.NPY_INT32), vector(n)
     cdef Row* rows = <Row*>doubles(owned[0])
     cdef int32_t* rank = ints(owned[2])
     cdef Pending p = Pending(doubles(owned[1]), rank + n, rank + 2 * n, NULL, 0, 0, 0)
-    cdef double* weights = doubles(owned[3])
-    cdef int32_t* columns = ints(filling)
+    cdef double* weights = doubles(kept_weights)
+    cdef int32_t* columns = ints(kept_columns)
     cdef double weight, own_total = 0, shared_total = 0
     cdef Row new
     for i in range(n):
@@ -71,8 +69,11 @@ def eliminate(Model chain, order, d, double budget):
             weights[filled + k] = p.weights[p.later[k]] / weight
         rows[i] = Row(new.own / weight, new.shared / weight, new.leak / weight, filled)
         rows[i + 1].start = filled = filled + p.n_later
-        if work > budget * (0.1 + 0.9 * (i + 1) / n) or filled + n > room:
+        if work > budget * (0.1 + 0.9 * (i + 1) / n) or filled > MAX_FILL:
             return None, work
+        if filled + n > len(kept_weights):
+            kept_weights, kept_columns = np.tile(kept_weights, 2), np.tile(kept_columns, 2)
+            weights, columns = doubles(kept_weights), ints(kept_columns)
         listen(&unheard, 4 * (work - before))
     for i in range(n - 1, -1, -1):
         for k in range(rows[i].start, rows[i + 1].start):

@@ -9,19 +9,20 @@ from libc.stdint cimport int32_t
 from libc.string cimport memcpy
 
 from fastelrl._kernels.buffers cimport listen
+from fastelrl._kernels.lanes cimport prefetch
 from fastelrl._kernels.model cimport (
-    Arrays, Extent, Model, action_of, doubles, ending_of, extent, first_pair, ints, row_of, scalar,
-    vector,
+    LONG, Arrays, Extent, Model, action_of, doubles, ending_of, extent, first_pair, ints, row_of,
+    scalar, vector,
 )
 from fastelrl._kernels.planning.bellman cimport (
-    Progress, centre, choose, judge, magnitude, multiply_rows, q_value, q_values, spread_value,
+    Progress, any_reach, centre, choose, judge, magnitude, multiply_rows, q_value, q_values, spread_value,
 )
 from fastelrl._kernels.simd cimport wide_int, wide_void
 
 cnp.import_array()
 
 cdef enum:
-    BLOCK = 256  # about how many pairs are backed up together
+    BLOCK = 1024  # about how many pairs are backed up together
 
 
 cdef struct State:
@@ -56,7 +57,8 @@ cdef class Iterate:
     def __cinit__(self, Model model, values, double tol, double goal, double enough=0):
         cdef const Arrays* m = &model.m
         cdef Py_ssize_t n = m.n_states, room = BLOCK + m.most_pairs + 1
-        cdef bint skips = not m.shares_rows and m.n_pairs > n and m.mean_row > 2.5
+        cdef bint skips = m.n_pairs > n and (m.mean_row > 2.5 or m.most_pairs >= 2 * LONG)
+        skips &= not m.shares_rows
         self.model, self.tol, self.goal, self.enough = model, tol, goal, enough
         self.values = np.zeros(n) if values is None else np.array(values, np.float64)
         self.backed_up, self.policy = vector(n), vector(n, cnp.NPY_INT32)
@@ -135,6 +137,8 @@ def induct(Model model, values, Py_ssize_t steps, cnp.ndarray actions=None):
     cdef double size, bound = 0
     cdef Py_ssize_t step, s, work = 0
     state.v = doubles(values)
+    if m.mean_row < LONG:  # the values move too much in a step for short rows to be skipped
+        state.ceiling = NULL
     with nogil:
         state.values = extent(state.v, NULL, m.n_states)
         for step in range(steps - 1, -1, -1):
@@ -161,8 +165,15 @@ cdef wide_void read_pairs(
     const Arrays* model, const int32_t* pairs, Py_ssize_t n, const double* v, double mean, double* q
 ) noexcept nogil:
     cdef Arrays m = model[0]
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, start
     for i in range(n):
+        if m.indptr != NULL and i + 12 < n:
+            prefetch(m.indptr + row_of(&m, pairs[i + 12]))
+            prefetch(m.rewards + pairs[i + 12])
+            start = m.indptr[row_of(&m, pairs[i + 6])]
+            prefetch(m.indices + start)
+            prefetch(m.data + start)
+            prefetch(m.data + start + 8)
         q[i] = q_value(&m, pairs[i], v, mean)
 
 
@@ -214,7 +225,7 @@ cdef wide_int back_up_rivals(
     cdef double* ceiling = state.ceiling
     cdef int32_t* listed = state.listed
     cdef int32_t[BLOCK + 1] states, starts
-    cdef Py_ssize_t s, pair, i, start, n = 0, n_contested = 0
+    cdef Py_ssize_t s, pair, i, last, start, n = 0, n_contested = 0
     cdef double to_beat, drift = state.drift
     read_pairs(model, state.policy + first, stop - first, state.v, mean, state.Tv + first)
     for s in range(first, stop):
@@ -222,10 +233,13 @@ cdef wide_int back_up_rivals(
         for pair in range(first_pair(&m, s), first_pair(&m, s + 1) if m.squares != NULL else 0):
             screen(&m, state, pair)
         ceiling[state.policy[s]] = state.Tv[s] - drift
-        for pair in range(first_pair(&m, s), first_pair(&m, s + 1)):
-            listed[n] = pair
-            n += ceiling[pair] >= to_beat
-            scalar()
+        i, last = first_pair(&m, s), first_pair(&m, s + 1)
+        while i < last:
+            if i + LONG > last or any_reach(ceiling + i, LONG, to_beat):
+                for pair in range(i, min(last, i + LONG)):
+                    listed[n], n = pair, n + (ceiling[pair] >= to_beat)
+                    scalar()
+            i += LONG
         states[n_contested], starts[n_contested] = s, start
         n_contested += n > start + 1
         n -= n == start + 1
@@ -258,11 +272,11 @@ cdef void back_up(const Arrays* m, State* state) noexcept nogil:
         while stop < m.n_states and first_pair(m, stop) < start + BLOCK:
             stop += 1
         n, n_blocks = first_pair(m, stop) - start, n_blocks + 1
-        if state.ceiling == NULL or (crowded and n_blocks % 32):
+        if state.ceiling == NULL or (crowded and n_blocks % 16):
             q_values(m, start, start + n, state.v, mean, state.ahead, state.q)
             take_best(m, state, state.q, first, stop)
             for pair in range(n if state.ceiling != NULL else 0):
                 state.ceiling[start + pair] = state.q[pair] - state.drift
         else:
             n_read = back_up_rivals(m, state, first, stop, mean)
-            crowded = n_read * (m.mean_row + 20) > n * m.mean_row
+            crowded = n_read * (2 * m.mean_row + 50) > n * m.mean_row

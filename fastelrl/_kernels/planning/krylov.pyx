@@ -7,6 +7,7 @@ import numpy as np
 
 cimport numpy as cnp
 from cython cimport floating
+from libc.math cimport sqrt
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy, memset
 
@@ -29,7 +30,7 @@ cdef enum:
     AHEAD = 16  # how many states early a row is fetched
 
 cdef enum:  # the vectors
-    SPREAD, BOOST, D, X, R, N_VECTORS
+    BOOST, D, X, R, SPREAD
 
 cdef double TINY = 1e-15  # added where float32 might otherwise sink into slow subnormals
 
@@ -64,13 +65,14 @@ cdef class PolicySystem:
     def __cinit__(self, Model model):
         cdef const Arrays* m = &model.m
         cdef Py_ssize_t size = (m.n_states + TILE - 1) // TILE * TILE
+        cdef Py_ssize_t n_vectors = SPREAD + (m.spread != NULL)
         self.model, self.system.m, self.system.size = model, m, size
         # A copy of shared rows could be far larger than the model.
         self.sliced = m.mean_row <= LONG and m.longest_row < 64 if m.row else m.mean_row <= 3 * LONG
         self.sliced &= m.indptr != NULL
         # Nearer to 1, rounding the probabilities to float32 would disturb the correction.
         self.single = self.sliced and m.contraction <= 1 - 2e-5
-        self.vectors = np.zeros(N_VECTORS * size, np.float32 if self.single else np.float64)
+        self.vectors = np.zeros(n_vectors * size, np.float32 if self.single else np.float64)
         self.policy = np.full(m.n_states, -1, np.int32)
         self.system.policy = ints(self.policy)
         self.starts = np.zeros(size // SLICE + 1, np.intp)
@@ -95,7 +97,7 @@ cdef class PolicySystem:
             self.weights = np.zeros(system.n_entries, self.vectors.dtype)
             system.columns, system.weights = ints(self.columns), self.weights.data
             self.policy.fill(-1)
-        room = np.empty(5 * system.size * (slow == 0), self.vectors.dtype)
+        room = np.empty(4 * system.size * (slow == 0), self.vectors.dtype)
         cdef void* spare = doubles(room)
         with nogil:
             if self.single:
@@ -257,7 +259,7 @@ cdef wide_void sweep(
     cdef const floating* weights
     cdef const int32_t* columns
     cdef floating[SLICE] sums
-    cdef Py_ssize_t step, i, lane, row, at
+    cdef Py_ssize_t step, i, lane, row, at, reach = -1024 if backwards else 1024
     for step in range((stop - first) // SLICE):
         i = stop - SLICE * (step + 1) if backwards else first + SLICE * step
         for lane in range(SLICE):
@@ -285,6 +287,8 @@ cdef wide_void sweep(
             while columns < system.columns + system.starts[<size_t>i // SLICE + 1]:
                 for lane in range(SLICE):
                     sums[lane] += weights[lane] * x[columns[lane]]
+                prefetch(weights + reach)
+                prefetch(columns + reach)
                 weights += SLICE
                 columns += SLICE
                 scalar()
@@ -362,11 +366,11 @@ cdef wide_int bicgstab(
     cdef floating* r = vectors + R * n
     cdef floating* x = room
     cdef floating* Ar = room + n
-    cdef floating* shadow = room + 2 * n
-    cdef floating* p = room + 3 * n
-    cdef floating* Ap = room + 4 * n
+    cdef floating* p = room + 2 * n
+    cdef floating* Ap = room + 3 * n
+    cdef floating* shadow = vectors + D * n  # d is needed only for the first residual
     cdef floating alpha, beta, omega
-    cdef double rho, previous, residual
+    cdef double rho, previous, residual, unit
     memset(best, 0, 2 * n * sizeof(floating))
     memset(x, 0, 2 * n * sizeof(floating))
     if system.m.continuing and not system.gain:
@@ -375,6 +379,9 @@ cdef wide_int bicgstab(
     system.deflation = 1 / system.gain if system.gain else 0  # the constant's eigenvalue: about 1
     there_and_back(system, vectors, r, 1, 0, 0)
     system.residual = max(1.0, largest(r, n))
+    # The sweeps magnify a residual into an error. A rough goal need not allow for all of that.
+    unit = sqrt(system.residual) if goal > 2e-3 else 1
+    goal *= unit
     memcpy(shadow, r, n * sizeof(floating))
     memcpy(p, r, n * sizeof(floating))
     rho = inner(r, r, n)
@@ -400,4 +407,5 @@ cdef wide_int bicgstab(
         for i in range(n):
             p[i] = r[i] + beta * (p[i] - omega * Ap[i])
         listen(&work, 4 * system.n_entries + 8 * n)
+    system.residual /= unit
     return 0
