@@ -39,7 +39,7 @@ def solve(
     needed = 0.7 * (enough or goal * (1 - model.contraction))  # the residual that meets the goal
     # Where each state has many links, values cross the model in a few backups without sweeps.
     may_sweep = not model.is_dense and model.mean_row * len(model.rewards) <= 100 * model.n_states
-    largest = model.n_states // 16 if may_sweep and start is None else 1
+    largest = model.n_states // 16 if may_sweep and start is None and model.gamma > 0.9 else 1
     if method == "auto" and model.is_graph and (parts := ordered.components(model, largest)):
         if len(parts[1]) < model.n_states:
             start = Sweeps(model, parts[0]).solve_components(parts[1], needed)

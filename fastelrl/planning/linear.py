@@ -18,8 +18,8 @@ from fastelrl.checks import Floats, Indices
 
 # Plain steps are slow when three of them leave more than this share of the residual.
 _SLOW = 0.4
-# Elimination does not pay for a correction that takes no more passes than this for three digits.
-_FEW_PASSES = 30
+# Elimination does not pay for a correction that takes no more passes than this for four digits.
+_FEW_PASSES = 24
 _MAX_DENSE_STATES = 8_000
 
 
@@ -52,13 +52,13 @@ class PolicySolver:
             self._is_slow = not system.residual <= goal
             rate = 1.0 if self._is_slow else system.residual ** (1 / (system.n_passes - before))
             return (system.add_to(values), rate) if system.residual <= max(goal, 0.1) else None
-        digits = max(5, -math.log10(goal))
-        system.solve(policy, target, values, goal, int(self._max_passes * digits / 5), 0)
+        digits = -math.log10(goal)
+        system.solve(policy, target, values, goal, int(self._max_passes * max(1, digits / 5)), 0)
         n_passes, missed = system.n_passes - before, not system.residual <= goal
         per_entry = 0.3 if self._model.is_dense else 1
         work = n_passes * (per_entry * system.n_entries + 2 * self._model.n_states)
         self._debt -= work
-        worth_trying = (missed or n_passes > _FEW_PASSES * digits / 3) and self._debt <= 0
+        worth_trying = (missed or n_passes > _FEW_PASSES * max(1, digits / 4)) and self._debt <= 0
         if worth_trying and (
             direct := self._solve_directly(policy, target, values, work * 2**missed)
         ):
@@ -79,8 +79,8 @@ class PolicySolver:
         x: np.ndarray | None = None
         if not model.is_dense:
             chain = model.following(policy, model.gamma)
-            x, work = eliminate(chain, components(chain, n_states)[0], residuals, budget / 10)
-            self._direct_work = 10 * work + 80 * n_states
+            x, work = eliminate(chain, components(chain, n_states)[0], residuals, budget / 6)
+            self._direct_work = 6 * work + 80 * n_states
         dense_work = n_states**2 * (12 + n_states / 40)
         if x is None and n_states <= _MAX_DENSE_STATES and dense_work <= budget:
             with suppress(np.linalg.LinAlgError):

@@ -29,7 +29,7 @@ cdef extern from *:
     Lanes larger "FE_LARGER" (Lanes a, Lanes b) noexcept nogil
 
 cdef enum:
-    SHARING = 64  # models that are multiplied by shared transitions at once
+    SHARING = 32  # models that are multiplied by shared transitions at once
     N_SHARING = SHARING // WIDTH
     MAX_EVALUATIONS = 200
 
