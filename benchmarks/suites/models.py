@@ -5,6 +5,7 @@ import scipy.sparse
 
 import fastelrl as fe
 
+from . import textbook_models as textbook
 from .problems import random_columns
 
 
@@ -34,6 +35,32 @@ class Build:
 
     def peakmem_mdp(self, model):
         fe.MDP(self.transitions, self.rewards, 0.95)
+
+
+class Layouts:
+    params = [20, 400]
+    param_names = ["goal"]
+
+    def setup(self, goal):
+        transitions, self.rewards, _ = textbook.gambler(goal)
+        self.pairs = textbook.as_pairs(transitions, self.rewards)
+        n_actions = self.rewards.shape[1]
+        self.matrices = [transitions[action::n_actions] for action in range(n_actions)]
+
+    def time_from_pairs(self, goal):
+        fe.MDP.from_pairs(*self.pairs, 1.0)
+
+    def time_from_actions(self, goal):
+        fe.MDP.from_actions(self.matrices, self.rewards, 1.0)
+
+    def time_from_function(self, goal):
+        def bet(capital, stake):
+            yield 0.4, capital + stake, capital + stake == goal, False
+            yield 0.6, capital - stake, 0, False
+
+        fe.MDP.from_function(
+            bet, 1, lambda capital: range(1, min(capital, goal - capital) + 1), 1.0
+        )
 
 
 class Count:

@@ -1,10 +1,13 @@
 """The planner: each method, on each shape of model, small and large."""
 
+import tracemalloc
+
 import numpy as np
 
 import fastelrl as fe
 
 from . import planning_models as models
+from . import textbook_models as textbook
 
 SHAPES = {
     "dense": lambda large: models.dense(1_000 if large else 5, 4),
@@ -14,6 +17,45 @@ SHAPES = {
     "goal grid": lambda large: models.grid(200 if large else 15),
     "random grid": lambda large: models.grid(200 if large else 15, "random"),
 }
+
+
+class Textbook:
+    """From the user's arrays to the answer."""
+
+    params = [make.__name__ for make in textbook.DISCOUNTED + textbook.UNDISCOUNTED]
+    param_names = ["model"]
+
+    def setup(self, model):
+        self.arrays = getattr(textbook, model)()
+        self.mdp = fe.MDP(*self.arrays)
+
+    def time_build_and_solve(self, model):
+        fe.solve(fe.MDP(*self.arrays))
+
+    def time_solve(self, model):
+        fe.solve(self.mdp)
+
+    def track_extra_bytes(self, model):
+        tracemalloc.start()
+        fe.solve(fe.MDP(*self.arrays))
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak
+
+
+class Average:
+    params = [10, 100]
+    param_names = ["size"]
+
+    def setup(self, size):
+        self.mdp = fe.MDP(*textbook.tandem(size))
+        self.policy = fe.solve_average(self.mdp).policy
+
+    def time_solve_average(self, size):
+        fe.solve_average(self.mdp)
+
+    def time_stationary(self, size):
+        fe.stationary(self.mdp, self.policy)
 
 
 class Solve:
@@ -90,6 +132,15 @@ class Batch:
 
     def time_solve_batch(self, n_models, n_states):
         fe.solve_batch(self.transitions, self.rewards, 0.95)
+
+    def time_shared_transitions(self, n_models, n_states):
+        fe.solve_batch(self.transitions[0], self.rewards, 0.95)
+
+    def time_twenty_steps(self, n_models, n_states):
+        fe.solve_batch(self.transitions, self.rewards, 0.95, horizon=20)
+
+    def time_two_threads(self, n_models, n_states):
+        fe.solve_batch(self.transitions, self.rewards, 0.95, n_jobs=2)
 
     def track_error_bound(self, n_models, n_states):
         return np.max(fe.solve_batch(self.transitions, self.rewards, 0.95).error_bound)

@@ -159,7 +159,7 @@ def feasible_pairs(rewards: Floats, available: Flags | None, terminal: Flags | N
 
 def masked_rewards(rewards: Floats, available: Flags) -> Floats:
     """The rewards that a mask hides, as one number if they are all the same."""
-    masked = ~available
+    masked = ~available | (rewards == -np.inf)
     alike = rewards.min(where=masked, initial=np.inf) >= rewards.max(where=masked, initial=-np.inf)
     kept = rewards.flat[masked.argmax()] if alike else rewards
     return np.where(wild(kept), -np.inf, kept)
@@ -178,10 +178,12 @@ def listed_pairs(
         rows = rows[(rewards != -np.inf) & ~ended[states]]
         for row in rows[wild(rewards[rows])][:1]:
             raise wild_reward(rewards[row], f"state {states[row]}, action {actions[row]}")
-        extra = np.broadcast_to(ended[:, None], shape).nonzero() if ended.any() else (rows[:0],) * 2
+        n_extra = int(ended.sum()) * shape[1]
+        checks.require_memory(64 * n_extra, f"{shape[1]:,} actions in each terminal state")
+        extra = np.flatnonzero(ended).repeat(shape[1]), np.arange(n_extra) % shape[1]
         states = np.concatenate([states[rows], extra[0]], dtype=np.int32)
         actions = np.concatenate([actions[rows], extra[1]], dtype=np.int32)
-        rows = np.pad(rows, (0, len(extra[0])), constant_values=-1)
+        rows = np.pad(rows, (0, n_extra), constant_values=-1)
         rewards = np.append(rewards, 0)[rows]
     else:
         rewards = rewards.copy()

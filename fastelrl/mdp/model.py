@@ -13,7 +13,7 @@ from fastelrl._kernels.arrays import freeze
 from fastelrl._kernels.model import Matrix, Model
 from fastelrl.checks import Flags, Floats, Indices, Seed
 from fastelrl.mdp import building, gym, sampling, search
-from fastelrl.mdp.counts import sum_by
+from fastelrl.mdp.counts import check_size, sum_by
 from fastelrl.mdp.dynamics import Dynamics
 from fastelrl.mdp.outcomes import Outcomes
 from fastelrl.mdp.transitions import Transitions
@@ -296,7 +296,7 @@ class MDP:
 
     @cached_property
     def available(self) -> Flags:
-        return checks.frozen(self.compact.table(self.compact.rewards > -np.inf, False))
+        return checks.frozen(tabulate(self.compact, self.compact.rewards > -np.inf, False))
 
     @cached_property
     def rewards(self) -> Floats:
@@ -307,7 +307,7 @@ class MDP:
     @cached_property
     def choice_rewards(self) -> Floats:
         """Internal. -inf where unavailable, so that a plain maximum honours the mask."""
-        return checks.frozen(self.compact.table(self.compact.rewards, -np.inf))
+        return checks.frozen(tabulate(self.compact, self.compact.rewards, -np.inf))
 
     @cached_property
     def ending(self) -> Floats:
@@ -386,9 +386,16 @@ def require_an_action(available: Flags) -> None:
         raise building.no_action(stuck.argmax())
 
 
+def tabulate(model: Model, of_pairs: np.ndarray, missing: float) -> np.ndarray:
+    """(S, A), from an entry for each pair. Few pairs may stand for a table too large to make."""
+    if model.first is not None:
+        check_size(model.n_states, model.n_actions)
+    return model.table(of_pairs, missing)
+
+
 def _row_table(model: Model) -> Indices:
     """The row of pair `s*A + a` in the model's matrix, or -1 if it is not available."""
-    return model.table(model.row_numbers(), -1).ravel()
+    return tabulate(model, model.row_numbers(), -1).ravel()
 
 
 def _list_outcomes(

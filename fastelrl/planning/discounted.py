@@ -63,7 +63,7 @@ def approach(
 ) -> Result:
     """A guess, for a discount that is all but 1: it stops at a residual, or after a while."""
     max_iter = min(most, 60 + min(1_000, 1e6 / (1 + model.mean_row * len(model.rewards))))
-    return solve(model, "auto", start, 0, int(max_iter), residual)
+    return solve(model, "auto", start, 0, int(max_iter), max(residual, 1e-300))
 
 
 def _policy_iteration(
@@ -102,6 +102,8 @@ def _policy_iteration(
         near_rounding = iterate.residual < 64 * iterate.noise
         if n_stale > _PATIENCE + (0 if near_rounding else model.n_states):
             break
+        if must_end and iterate.enough and solver.n_misses > 2:  # most likely episodes never end
+            break
 
 
 def _gauss_seidel(model: Model, iterate: Iterate, threshold: float, max_iter: int) -> None:
@@ -114,7 +116,9 @@ def _gauss_seidel(model: Model, iterate: Iterate, threshold: float, max_iter: in
 
 
 def _has_goals(model: Model) -> bool:
-    """Whether most pairs pay alike, so that only a far goal tells actions apart."""
+    """Whether value comes from afar: from an end or a resting place, or most pairs pay alike."""
+    if model.contraction > 0.98 and (not model.continuing or model.idle()[model.rewards.argmax()]):
+        return True
     pairs = model.starts()[: -1 : 1 + model.n_states // 100, None] + [0, 1]
     paid = model.rewards.take(pairs, mode="clip")
     return bool(np.mean(paid == np.sort(paid, axis=None)[paid.size // 2]) > 0.6)

@@ -21,7 +21,7 @@ from fastelrl.planning.solution import Result
 
 _EPSILON = np.finfo(float).eps
 # With tol = 0, an error of this share of the largest value is put down to rounding.
-_ROUNDING = 1e-9
+_ROUNDING = 1e-8
 # Up to this many pairs, values are found to the last digit whatever `tol` is.
 _CHEAP = 50_000
 

@@ -32,7 +32,7 @@ class PolicySolver:
         """`direct_work` is a guess at the cost of elimination, which is then tried first."""
         self._model, self._system = model, PolicySystem(model)
         self._is_slow = is_slow  # whether plain steps are
-        self._max_passes = 80  # grows whenever it was not enough
+        self.n_misses = 0  # of BiCGSTAB, each of which allows it four times the passes
         self._direct_work = direct_work  # of the last direct solve, if it was within its budget
         self._debt = 0.0  # iterative work to do before a direct solve is worth another try
 
@@ -52,8 +52,8 @@ class PolicySolver:
             self._is_slow = not system.residual <= goal
             rate = 1.0 if self._is_slow else system.residual ** (1 / (system.n_passes - before))
             return (system.add_to(values), rate) if system.residual <= max(goal, 0.1) else None
-        digits = -math.log10(goal)
-        system.solve(policy, target, values, goal, int(self._max_passes * max(1, digits / 5)), 0)
+        digits, max_passes = -math.log10(goal), 80 * 4 ** min(self.n_misses, 5)
+        system.solve(policy, target, values, goal, int(max_passes * max(1, digits / 5)), 0)
         n_passes, missed = system.n_passes - before, not system.residual <= goal
         per_entry = 0.3 if self._model.is_dense else 1
         work = n_passes * (per_entry * system.n_entries + 2 * self._model.n_states)
@@ -64,9 +64,9 @@ class PolicySolver:
         ):
             return direct
         if missed:
-            self._max_passes = min(4 * self._max_passes, 100_000)
+            self.n_misses += 1
             if not system.residual < 1:  # plain steps are slow, but sure
-                system.solve(policy, target, values, goal, self._max_passes // 4, math.inf)
+                system.solve(policy, target, values, goal, max_passes, math.inf)
         return system.add_to(values), 1.0
 
     def _solve_directly(

@@ -12,7 +12,7 @@ from fastelrl._kernels.model import Model
 from fastelrl._kernels.planning.bellman import q_of
 from fastelrl._kernels.planning.iterate import induct
 from fastelrl.checks import Floats
-from fastelrl.mdp import MDP
+from fastelrl.mdp.model import MDP, tabulate
 from fastelrl.planning import discounted, episodic
 from fastelrl.planning.solution import Solution
 
@@ -93,7 +93,7 @@ def plan(
 
 
 def q_table(model: Model, values: Floats) -> Floats:
-    return model.table(q_of(model, values), -np.inf)
+    return tabulate(model, q_of(model, values), -np.inf)
 
 
 def is_sound(values: Floats, bound: float | Floats) -> Any:
@@ -112,7 +112,9 @@ def _plan_steps(model: Model, tol: float | None, last: Floats | None, horizon: i
     following = np.zeros(model.n_states) if last is None else last.copy()
     policy = np.empty((horizon, model.n_states), np.intp)
     if horizon == 0:
-        final = np.where(model.table(model.rewards > -np.inf, False), following[:, None], -np.inf)
+        final = np.where(
+            tabulate(model, model.rewards > -np.inf, False), following[:, None], -np.inf
+        )
         return Solution(following, policy, True, 0.0, 0, final.view)
     bound = induct(model, following, horizon - 1, policy[1:])
     values = following.copy()

@@ -77,6 +77,8 @@ def test_rewards_by_state_and_dense_rows():
 def test_a_mask_keeps_the_rewards_and_drops_the_rows():
     mdp = fe.MDP(np.ones((1, 3, 1)), [[1, 5, 7]], 0.5, available=[[True, False, False]])
     assert mdp.rewards.tolist() == [[1, 5, 7]]
+    mixed = fe.MDP(np.ones((1, 3, 1)), [[1, -np.inf, 7]], 0.5, available=[[True, True, False]])
+    assert mixed.rewards.tolist() == [[1, -np.inf, 7]]
     assert fe.MDP(*mdp.to_dense(), 0.5).available.tolist() == [[True, False, False]]
 
 
@@ -190,6 +192,16 @@ def test_memory_follows_the_feasible_pairs():
         peak_bytes(lambda: fe.evaluate(mdp := fe.MDP.from_pairs(*arrays), fe.solve(mdp).policy))
         < 6e6
     )
+
+
+def test_a_table_too_large_to_make_is_refused_only_when_it_is_read():
+    states = np.arange(10**5)
+    mdp = fe.MDP.from_pairs(states, 10**4 * states, sp.eye_array(10**5), np.ones(10**5), 0.5)
+    solution = fe.solve(mdp)
+    assert np.array_equal(solution.policy, 10**4 * states)
+    for owner, name in ((mdp, "rewards"), (mdp, "ending"), (solution, "q_values")):
+        with pytest.raises(ValueError, match="GiB"):
+            getattr(owner, name)
 
 
 def test_memory_follows_the_distinct_rows():

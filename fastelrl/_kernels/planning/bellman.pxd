@@ -123,7 +123,7 @@ cdef inline void judge(
         progress.shift = (change.high + change.low) / 2 * m.contraction * horizon
     else:
         progress.residual, progress.shift = magnitude(change), 0
-    progress.noise = m.rounding * magnitude(values) + DBL_EPSILON * size
+    progress.noise = m.rounding * magnitude(values) + DBL_EPSILON * size + 1e-300  # underflow
     # Stored rows sum to 1 only to rounding, and that error compounds over the horizon too.
     # Half the noise is for ties, so that the policy loses at most twice the bound.
     size += fabs(progress.shift)
