@@ -85,7 +85,8 @@ def _policy_iteration(
                 _Sweeper(model).run(iterate, needed, 20, 4, start)
                 continue
         residual, unsettled = iterate.residual, min(0.1, iterate.n_changed / model.n_states)
-        share = min(0.3, max(needed, iterate.noise / 4) / residual)
+        # The linear solvers only estimate their residual, so they are asked for more if it stalls.
+        share = min(0.1, max(needed, iterate.noise / 4) / residual) * 0.1**n_stale
         nearly_there = unsettled <= 0.01 and share >= unsettled * rate**6
         if roughly and not nearly_there:
             share = max(share, unsettled * 0.7**n_stale)
@@ -99,6 +100,8 @@ def _policy_iteration(
             iterate.sweep()
         iterate.back_up()
         least, n_stale = (residual, 0) if residual < least else (least, n_stale + 1)
+        if n_stale == _PATIENCE // 2:  # the errors of float32 can make policies cycle
+            solver.use_float64()
         near_rounding = iterate.residual < 64 * iterate.noise
         if n_stale > _PATIENCE + (0 if near_rounding else model.n_states):
             break

@@ -48,7 +48,9 @@ def solve(model: Model, start: Floats | None, tol: float, max_iter: int) -> Resu
         residual = (bound + size) * (1 - nearly.gamma)
         if not aim:  # this takes the discount out again
             solver = PolicySolver(nearly, is_slow=True)
-            solver.correct(policy, follow(model, policy, start), start, 1e-3)
+            for n_tries in range(4):
+                if solver.n_misses == n_tries:
+                    solver.correct(policy, follow(model, policy, start), start, 1e-3)
             q, residual = q_of(model, start), 4 * (model.rounding + _EPSILON) * size
             residual += max((q[greedy(model, q)] - start).max(), np.abs(q[policy] - start).max())
         enough, bound = tol or _ROUNDING * size, _bound_by_costs(model, start, resting, residual)

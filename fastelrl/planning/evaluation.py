@@ -96,7 +96,7 @@ def _values(chain: Model) -> tuple[Floats, float]:
         values, _, bound, _ = discounted.solve(chain, "auto", None, aim, checks.MAX_INDEX)
     else:
         values, _, bound, _ = episodic.solve(chain, None, 0, checks.MAX_INDEX)
-    if bound > _DOUBTFUL * chain.reward_scale and bound > _DOUBTFUL * np.abs(values).max():
+    if bound > _DOUBTFUL * chain.reward_scale and bound > _DOUBTFUL * np.abs(values).max() + 1e-200:
         message = f"rounding may have put the policy's values off by {bound:.2g}"
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     return values, bound

@@ -30,11 +30,14 @@ class PolicySolver:
         self, model: Model, direct_work: float = math.inf, *, is_slow: bool = False
     ) -> None:
         """`direct_work` is a guess at the cost of elimination, which is then tried first."""
-        self._model, self._system = model, PolicySystem(model)
+        self._model, self._system = model, PolicySystem(model, True)
         self._is_slow = is_slow  # whether plain steps are
         self.n_misses = 0  # of BiCGSTAB, each of which allows it four times the passes
         self._direct_work = direct_work  # of the last direct solve, if it was within its budget
         self._debt = 0.0  # iterative work to do before a direct solve is worth another try
+
+    def use_float64(self) -> None:
+        self._system = PolicySystem(self._model, False)
 
     def correct(self, policy: Indices, target: Floats, values: Floats, share: float) -> Any:
         """Adds (I - gamma P)^-1 (target - values) to values, but for `share` of the residual.

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import fastelrl as fe
+from benchmarks.suites.planning_models import replacement
 from tests.planning.reference import (
     KINDS,
     action_values,
@@ -207,6 +208,19 @@ def test_ties_at_the_level_of_rounding_lose_at_most_twice_the_bound(n_states, ga
     solution = fe.solve(mdp, tol=0)
     loss = policy_values(mdp, np.ones(n_states, int)) - policy_values(mdp, solution.policy)
     assert loss.max() <= 2 * solution.error_bound
+
+
+@pytest.mark.parametrize("method", ["auto", "policy_iteration"])
+def test_the_last_digit_is_reached_where_many_states_absorb(method):
+    for seed in range(40):
+        mdp = random_model("absorbing", 150, 1, 0.9999, seed)
+        assert fe.solve(mdp, method, tol=0.1).n_iter < 15
+
+
+@pytest.mark.parametrize("method", ["auto", "policy_iteration"])
+def test_policies_that_are_far_apart_do_not_cycle(method):
+    for seed in (0, 12, 16, 55):
+        assert fe.solve(fe.MDP(*replacement(66, 1, seed), 0.9999), method).n_iter < 25
 
 
 def test_a_long_cycle_needs_few_backups():

@@ -50,7 +50,7 @@ cdef struct System:
     Py_ssize_t n_passes
     double middle, scale  # d is shifted and divided by these, so that its largest entry is 1
     double deflation  # where nothing ends, this times mean(x) is added to each equation
-    double gain  # what sweeps there and back make of d = 1, on average; 0 until needed
+    double gain  # what sweeps there and back make of d = 1, on average; 0 if out of date
     double residual  # about the largest entry of d - (I - gamma P) x
 
 
@@ -62,7 +62,7 @@ cdef class PolicySystem:
     cdef cnp.ndarray vectors, policy, starts, columns, weights, ahead, pass_of
     cdef readonly bint single, sliced
 
-    def __cinit__(self, Model model):
+    def __cinit__(self, Model model, bint roughly):
         cdef const Arrays* m = &model.m
         cdef Py_ssize_t size = (m.n_states + TILE - 1) // TILE * TILE
         cdef Py_ssize_t n_vectors = SPREAD + (m.spread != NULL)
@@ -71,7 +71,7 @@ cdef class PolicySystem:
         self.sliced = m.mean_row <= LONG and m.longest_row < 64 if m.row else m.mean_row <= 3 * LONG
         self.sliced &= m.indptr != NULL
         # Nearer to 1, rounding the probabilities to float32 would disturb the correction.
-        self.single = self.sliced and m.contraction <= 1 - 2e-5
+        self.single = roughly and self.sliced and m.contraction <= 1 - 2e-5
         self.vectors = np.zeros(n_vectors * size, np.float32 if self.single else np.float64)
         self.policy = np.full(m.n_states, -1, np.int32)
         self.system.policy = ints(self.policy)
@@ -181,7 +181,7 @@ cdef wide_void start(
     cdef System system = shared[0]
     cdef Arrays m = system.m[0]
     cdef floating* d = vectors + D * system.size
-    cdef Py_ssize_t s, ahead, n = m.n_states, n_sampled = min(n, 64) * m.continuing
+    cdef Py_ssize_t s, ahead, n = m.n_states, n_packed = 0, n_sampled = min(n, 64) * m.continuing
     cdef Extent given = extent(target, values, n)
     cdef double middle = 0, tiny = TINY * (floating is float)
     for s in range(n_sampled):
@@ -195,8 +195,9 @@ cdef wide_void start(
                 prefetch(m.data + ahead)
                 prefetch(m.data + ahead + 7)
                 prefetch(m.indices + ahead)
-            system.policy[s] = policy[s]
+            system.policy[s], n_packed = policy[s], n_packed + 1
             pack(&system, &m, vectors, s)
+    shared.gain *= 50 * n_packed < n
     shared.middle, shared.scale, shared.residual = middle, scale, 1
     if system.columns == NULL:
         shared.n_entries = <Py_ssize_t>(min(n, m.n_rows) * m.mean_row)
