@@ -18,8 +18,8 @@ from benchmarks.peers.planning import agrees_with
 from benchmarks.suites import held_out_models as held_out
 from benchmarks.suites import textbook_models as textbook
 
-# QuantEcon's best on each, of exact policy iteration and of modified with 8 to 400 steps. Modified
-# starts from the best rewards; its default start was never more than 10% quicker.
+# The best of 8 to 400 steps for QuantEcon's modified policy iteration, which beat its exact one on
+# the small models. It starts from the best rewards; its default start gained 11% at most.
 STEPS = {
     **dict.fromkeys(["lost_sales", "forest"], 8),
     **dict.fromkeys(["car_rental", "maintenance"], 20),

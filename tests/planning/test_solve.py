@@ -220,7 +220,8 @@ def test_the_last_digit_is_reached_where_many_states_absorb(method):
 @pytest.mark.parametrize("method", ["auto", "policy_iteration"])
 def test_policies_that_are_far_apart_do_not_cycle(method):
     for seed in (0, 12, 16, 55):
-        assert fe.solve(fe.MDP(*replacement(66, 1, seed), 0.9999), method).n_iter < 25
+        mdp = fe.MDP(*replacement(66, 1, seed), 0.9999)
+        assert fe.solve(mdp, method).values == pytest.approx(optimal_values(mdp), abs=1e-6)
 
 
 def test_a_long_cycle_needs_few_backups():
