@@ -15,7 +15,8 @@ from fastelrl._kernels.model cimport (
     scalar, vector,
 )
 from fastelrl._kernels.planning.bellman cimport (
-    Progress, any_reach, centre, choose, judge, magnitude, multiply_rows, q_value, q_values, spread_value,
+    Progress, any_reach, centre, choose, judge, magnitude, multiply_rows, q_value, q_values,
+    spread_value,
 )
 from fastelrl._kernels.simd cimport wide_int, wide_void
 
