@@ -114,7 +114,7 @@ cdef class Columns:
     column `offsets[e] + keys[i, key_of[e]]`."""
 
     cdef const int32_t[:, ::1] keys
-    cdef Matrix values
+    cdef const float[:, ::1] values
     cdef Places key_of, value_of, offset
     cdef readonly Py_ssize_t width
     cdef readonly object offsets

@@ -10,7 +10,7 @@ import inspect
 from pathlib import Path
 
 from benchmarks.studies import fleets
-from benchmarks.studies.bayesian import costs, practice_logs, published, random_logs
+from benchmarks.studies.bayesian import ablation, costs, practice_logs, published, random_logs
 from benchmarks.studies.bayesian.study import Study
 
 PARTS = {
@@ -28,6 +28,7 @@ PARTS = {
         published.wet_chicken,
         published.sepsis,
         published.real_logs,
+        ablation.ablation,
     )
 }
 HALVES = {"development": fleets.DEVELOPMENT, "set-aside": fleets.SET_ASIDE}

@@ -50,7 +50,7 @@ def summarise(
         *bounds,
     )
     value, rival = np.clip(values, *bounds).tolist()
-    lead = np.where(np.isclose(ours, theirs, rtol=1e-9, atol=0), 0, np.sign(ours - theirs))
+    lead = np.where(np.isclose(ours, theirs, rtol=1e-6, atol=0), 0, np.sign(ours - theirs))
     low, high = np.quantile([ours, ours - theirs], [0.05, 0.95], axis=1, method="weibull").tolist()
     chance = float(lead.mean() + 1) / 2
     return Assessment(value, (low[0], high[0]), chance, rival, value - rival, (low[1], high[1]))

@@ -8,9 +8,10 @@ import numpy as np
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian import effects
 from fastelrl.lifelong.bayesian.columns import meaningful_levels
+from fastelrl.lifelong.bayesian.constants import MOST_SUCCESSORS, N_ERRORS, NEW_ACTION_ROWS
 from fastelrl.lifelong.bayesian.design import Design
 from fastelrl.lifelong.bayesian.effects import Effect
-from fastelrl.lifelong.bayesian.extremes import Units
+from fastelrl.lifelong.bayesian.extremes import Table
 from fastelrl.lifelong.bayesian.fitted import Fitted
 from fastelrl.lifelong.bayesian.fitting import Fit, fit
 from fastelrl.lifelong.bayesian.indexing import Places
@@ -19,6 +20,7 @@ from fastelrl.lifelong.bayesian.part import Part
 from fastelrl.lifelong.bayesian.stack import Stack
 from fastelrl.lifelong.bayesian.steps import Space, Steps
 from fastelrl.lifelong.bayesian.support import Support
+from fastelrl.lifelong.bayesian.units import Units
 from fastelrl.mdp.counts import ENDING, Cells, sum_by
 
 
@@ -34,11 +36,13 @@ class Basis:
     def __init__(
         self, tasks: list[Cells], levels: Places, ranks: Places, has_rewards: bool, max_rank: int
     ) -> None:
-        self.cells = cells = Stack.of(tasks)
+        self._tasks, cells = tasks, Stack.of(tasks)
+        self.visits = sum_by(cells.pair, cells.n_rows, levels.shape[1] * len(ranks))
         levels = meaningful_levels(levels, cells, len(ranks))
         self.n_tasks, self.n_states, self.n_actions = len(tasks), levels.shape[1], len(ranks)
         moves, ends = cells.where(cells.outcome != ENDING), cells.where(cells.outcome == ENDING)
         self.seen, step = np.unique(moves.pair * self.n_states + moves.outcome, False, True)
+        self.n_errors = N_ERRORS[len(self.seen) > MOST_SUCCESSORS]
         pair, outcome = np.divmod(self.seen, self.n_states)
         state, action = np.divmod(pair, self.n_actions)
         self.space, n_columns = Space.of(levels, ranks, state, action, outcome), len(levels)
@@ -66,26 +70,39 @@ class Basis:
             steps_ = self.space.steps(pairs, pairs // self.n_actions)
             paid = _payments(steps_, effects.of_pair(n_columns), ends, group)
             parts["last rewards"], self.units["last rewards"] = paid
+        del cells, moves, ends, step, pair, outcome, state, action  # these may be large
         self.fit = fit(list(parts.values()), len(tasks), max_rank)
-        self.parts = {name: Fitted(part, n) for n, (name, part) in enumerate(parts.items())}
+        self.parts = {
+            name: Fitted(part, n, self.n_errors) for n, (name, part) in enumerate(parts.items())
+        }
 
     @cached_property
     def practice(self) -> tuple[Fitted, Fit]:
         """The logged choice of actions. It shares no code, lest an agent confirm itself."""
-        state, action = np.divmod(self.cells.pair, self.n_actions)
+        cells = Stack.of(self._tasks)
+        state, action = np.divmod(cells.pair, self.n_actions)
         states, group = np.unique(state, return_inverse=True)
         candidates, slot = effects.of_practice(len(self.branches)), group * self.n_actions + action
-        part = _choices(self.space.choices(states), candidates, self.cells, slot)
+        part = _choices(self.space.choices(states), candidates, cells, slot)
         result = fit([part], self.n_tasks, 0)
-        return Fitted(part, len(self.parts)), result
+        return Fitted(part, len(self.parts), self.n_errors), result
 
     @cached_property
     def starts(self) -> tuple[bool, Floats]:
         """Whether logs start again and again; and all tasks' starts if so, or else their states."""
-        started, visited = self.cells.start_counts(self.n_states, self.n_actions)
+        started, visited = Stack.of(self._tasks).start_counts(self.n_states, self.n_actions)
         restarts = started.any() and ("endings" in self.parts or started.sum() > self.n_tasks)
         counts = started if restarts else visited
         return bool(restarts), counts / counts.sum()
+
+    def doubts(self, rewards: str) -> tuple[Table, ...]:
+        """Errors that this part's posterior lacks: its lotteries', and one for each action with few
+        rows, since rewards that are nearly free of noise would make those look like proof."""
+        units, n_rows = self.units[rewards], self.visits.reshape(-1, self.n_actions).sum(axis=0)
+        by_rank = (NEW_ACTION_ROWS / (NEW_ACTION_ROWS + n_rows))[self.space.ranks.argsort()]
+        errors = (lottery.errors for lottery in units.lotteries if units.scale)
+        scaled = (each._replace(numbers=each.numbers * units.unit / units.scale) for each in errors)
+        return Table((effects.ACTION,), np.arange(self.n_actions), by_rank), *scaled
 
     def covers(self, cells: Cells) -> bool:
         """Whether it has a part for each kind of step in these cells."""
@@ -122,5 +139,7 @@ def _payments(
         Units(cells, steps, slot),
     )
     standardised, scales, _ = units.standardise(cells, steps, slot)
-    rows = Payments.of(design.context_of[slot], cells.task, slot, standardised, scales)
-    return Part(design, rows, Normal()), units
+    rows = Payments.of(design.context_of, steps.action, cells.task, slot, standardised, scales)
+    return Part(
+        design, rows, Normal(np.full(len(steps.space.ranks), 0.3), units.least_noise)
+    ), units

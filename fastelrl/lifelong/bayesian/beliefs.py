@@ -4,12 +4,12 @@ import numpy as np
 
 from fastelrl._kernels.effects import dirichlet_multinomial, softmax
 from fastelrl.checks import Floats
-from fastelrl.lifelong.bayesian.extremes import Units, reward_bounds
-from fastelrl.lifelong.bayesian.indexing import Places, find
+from fastelrl.lifelong.bayesian.indexing import Places
 from fastelrl.lifelong.bayesian.latents import Term
 from fastelrl.lifelong.bayesian.layout import Slots
 from fastelrl.lifelong.bayesian.likelihoods import Choices, Payments
 from fastelrl.lifelong.bayesian.stack import Stack
+from fastelrl.lifelong.bayesian.units import Units, reward_bounds
 from fastelrl.mdp.counts import sum_by
 
 
@@ -63,17 +63,14 @@ class Rewards:
     def __init__(self, slots: Slots, units: Units, cells: Stack, slot: Places) -> None:
         self.slots, self._units, self._slot = slots, units, slot
         standardised, scales, winnings = units.standardise(cells, slots.steps, slot)
-        self._rows = Payments.of(slots.group[slot], cells.task, slot, standardised, scales)
-        self._scale, self._extra = scales[0], 0.0
+        self._rows = Payments.of(
+            slots.group, slots.steps.action, cells.task, slot, standardised, scales
+        )
+        self._scale, self._extra = scales[0], np.zeros(len(slots.row))
         low, high = reward_bounds(cells)
         self.bounds = min(low, units.bounds[0]), max(high, units.bounds[1])
         for lottery, won in zip(units.lotteries, winnings, strict=True):
-            code = find(lottery.known, slots.steps.key(lottery.key)) + 1
-            own, n = (
-                sum_by(code[slot], each, len(lottery.known) + 1)[1:] for each in (won, cells.n_rows)
-            )
-            amounts = (own + lottery.strength * lottery.amount) / (n + lottery.strength)
-            self._extra = self._extra + units.unit * np.append(0, amounts)[code]
+            self._extra += units.unit * lottery.expected(slots.steps, slot, cells.n_rows, won)
 
     def term(self) -> Term:
         part = self.slots.part

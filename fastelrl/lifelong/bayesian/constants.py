@@ -18,7 +18,7 @@ LEAST_LINKS = 60  # between two states, to judge whether columns mean anything
 N_SHUFFLES, SHUFFLE_DEVIATIONS = 24, 5.0  # by which one must stand out from shuffled ones
 
 # The fit
-TOLERANCE = 0.05  # the objective's gain in a sweep, for each task
+TOLERANCE = 0.05  # the objective's gain in a sweep, for each task and for each 400 visits
 TASK_TOLERANCE = 0.5  # the gain in a Newton step of one task's latents
 LONGEST_STEP = 3.0  # of a task's latents, in prior standard deviations
 MOST_SWEEPS = 200
@@ -31,6 +31,7 @@ SEED_VARIANCE = 0.3  # of a guessed code, so that its loadings do not fit its no
 SEED_CLAIM = 5.0  # by which the tasks' own variance is cut for two sweeps, to let new factors grow
 SEED_KEYS = 12  # of the effects from which factors are guessed
 DENSE_KEYS = 200  # solved for jointly; larger effects take conjugate gradients
+LARGE_KEYS = 10_000  # past which an effect needs three slots for each key
 MOST_ENTRIES = 10_000_000  # of (task, context, option) in one part; past it, visits are thinned
 
 # A task's own level
@@ -38,29 +39,32 @@ ODD_STRENGTH = 1.0  # of the Dirichlet in a context where a task is unlike the o
 FIRST_STRENGTH, LEAST_STRENGTH = 30.0, 1e-3  # of the Dirichlet about its prediction
 LEAST_ODD_SHARE = 1e-3
 LEAST_NOISE = 1e-4
+POOLED_NOISE = 10.0  # rows that all actions' noise counts as, beside an action's own
 LARGE_SCALE = 2.0  # times the usual spread of rewards, past which a task's rows weigh less
 
 # Extreme rewards
 EXTREME = 20.0  # times the usual spread
 GAP = 3.0  # the ratio of neighbouring sizes that parts extremes from the bulk, and from each other
-KEY_EVIDENCE = 6.0  # that they need to be tied to an action or a state
+HUGE = 3000.0  # past which even a sure reward is counted apart
+ACTION_EVIDENCE = 1.5, 3.0  # that losses and gains need to be tied to an action
+KEY_EVIDENCE = 6.0  # to any other key
 
 # Which outcomes a model has
 PROPOSAL_SHARE = 0.05  # of the levels, from which a step must be seen to be possible from all
 MOST_PROPOSALS, SMALL_COLUMN = 32, 128  # the limit is for columns with more levels
 NEGLIGIBLE = 0.01  # of an even share, under which a step of a kind never seen is dropped
 LEAST_CHANCE = 1e-4  # of a successor that no task has reached; rarer ones are sampled
-MOST_SUCCESSORS = 200_000  # likewise, in all
+MOST_SUCCESSORS, SUCCESSORS_A_STEP = 200_000, 20  # likewise: in all, and for each step seen
 
 # Uncertainty and plans
-N_ERRORS = 32  # draws from the posterior of the shared weights
+N_ERRORS = 32, 8  # draws from the posterior of the shared weights; the second for large models
 ERROR_SCALE = 1.2  # of those and of the latents, since they take the variances as known
 MODIFIERS = 0.05, 0.3  # their least standard deviation in those, for rewards and for logits
 NEW_ACTION_ROWS = 5.0  # with which an action's rewards are uncertain by half of all rewards' spread
 USUAL_ODDS = 2.0  # that the practice's usual action is the better of two, before the outcomes
 CAUTIONS = (0.0, 0.5, 1.0, 2.0, 4.0)  # standard errors of advantage that candidate plans pay
 POOLED_STARTS = 2.0  # episodes that all tasks' starts count as, beside a task's own
-MOST_GAMMA = 1 - 1e-9  # keeps the number of steps finite
+MOST_GAMMA, MOST_GAMMA_TO_PLAN = 1 - 1e-9, 1 - 1e-6  # the first keeps the number of steps finite
 DENSE_STATES = 200  # up to which a policy's equations are solved by LU
 LEAST_NOVELTY = 0.1  # rows that lead anywhere, in a model that is drawn for exploring
 

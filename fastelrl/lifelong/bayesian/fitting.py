@@ -40,61 +40,62 @@ class Fit(NamedTuple):
 def fit(parts: list[Part], n_tasks: int, max_rank: int) -> Fit:
     codes, ages = np.ones((n_tasks, 1)), np.zeros(1)
     objective: list[float] = []
+    tolerance = TOLERANCE * (n_tasks + 10 + len(parts[-1].rows.visits.task) / 400)
     last_start, held_until = DEPARTURES_FROM * (n_tasks > 1), 0
     for sweep in range(MOST_SWEEPS + 1):
         departures = [part.assemble(n_tasks) for part in parts]
         step = newton_step([part.term for part in parts], codes, departures)
+        latents = step.to
         objective.append(step.evidence - sum(c.cost for part in parts for c in part.columns))
-        gain = objective[-1] - objective[-4] if sweep > last_start + TRIAL else np.inf
-        settled = gain < 3 * TOLERANCE * (n_tasks + 10)
+        settled = sweep > last_start + TRIAL and objective[-1] - objective[-4] < 3 * tolerance
         # A weak factor may yet grow, so it has to pay in full only once the rest has settled.
-        failing = _failing_factors(
-            parts, step.to, ages, FACTOR_EVIDENCE if settled else -FACTOR_SHORTFALL
-        )
+        least = FACTOR_EVIDENCE if settled else -FACTOR_SHORTFALL
+        failing = _failing_factors(parts, latents, ages, least)
         if settled and not failing:
             break
         if sweep == MOST_SWEEPS:
             warnings.warn(f"the fit was still improving after {sweep} sweeps", stacklevel=2)
             break
 
-        for part, own, block, *found in zip(
-            parts, departures, step.to.blocks, *step[3:], strict=True
-        ):
-            before = np.hstack([codes[:, part.term.factors], own])
-            part.take(before, block, step.to.covariances, *found)
-            if sweep > held_until:
-                part.update_level()
-        codes, covariances = _standardised(parts, step.to)
-        n_old, n_new = len(ages), min(max_rank, n_tasks // 3) + 1 - len(ages)
-        varied = [part for part in parts if sweep in SEEDINGS and n_new > 0 and has_variation(part)]
+        for number, part in enumerate(parts):
+            before = np.hstack([codes[:, part.term.factors], departures[number]])
+            part.take(step, number, before, learns_level=sweep > held_until)
+        codes, covariances = _standardised(parts, latents)
+        del step  # it may be large
+        room = min(max_rank, n_tasks // 3) + 1 - len(ages)
+        varied = [part for part in parts if sweep in SEEDINGS and room and has_variation(part)]
         if varied:
-            codes = np.hstack([codes, principal_codes(varied, n_tasks, n_new)])
-            n_new = codes.shape[1] - n_old
-            covariances, ages = (
-                np.pad(covariances, [(0, 0), (0, n_new), (0, n_new)]),
-                np.pad(ages, (0, n_new)),
-            )
-            np.einsum("tii->ti", covariances)[:, n_old:] = SEED_VARIANCE
+            codes, covariances = _with_new_factors(parts, varied, codes, covariances, room)
             last_start, held_until = max(last_start, sweep), sweep + 2
-            for part in varied:
-                part.level.narrow(SEED_CLAIM)
         for part in parts:
-            part.columns += [
-                Regression.of_factor(part.design, part in varied) for _ in ages[n_old:]
-            ]
             for k, column in enumerate(part.columns):
-                if column.variances.any() or (sweep in SEARCHES and k < n_old):
-                    n_searches = (sweep in SEARCHES) * (1 + (not k or k >= n_old))
+                is_new = k >= len(ages)
+                if column.variances.any() or (sweep in SEARCHES and not is_new):
+                    n_searches = (sweep in SEARCHES) * (1 + (is_new or not k))
                     part.update_column(k, codes[:, k].copy(), covariances[:, k], n_searches)
             if n_tasks > 1 and sweep == DEPARTURES_FROM:
                 part.start_departures(n_tasks)
             elif n_tasks > 1 and sweep > DEPARTURES_FROM and sweep in SEARCHES and not varied:
                 part.admit_departure(n_tasks)
         kept = sorted({k for part in parts for k in part.factors} - failing)
-        codes, ages = codes[:, kept], ages[kept] + 1
+        codes, ages = codes[:, kept], np.pad(ages, (0, room))[kept] + 1
         for part in parts:
             part.columns = [part.columns[k] for k in kept]
-    return Fit(step.to, objective)
+    return Fit(latents, objective)
+
+
+def _with_new_factors(
+    parts: list[Part], varied: list[Part], codes: Floats, covariances: Floats, room: int
+) -> tuple[Floats, Floats]:
+    guesses = principal_codes(varied, len(codes), room)
+    more = 0, guesses.shape[1]
+    covariances = np.pad(covariances, [(0, 0), more, more])
+    np.einsum("tii->ti", covariances)[:, codes.shape[1] :] = SEED_VARIANCE
+    for part in parts:
+        part.columns += [Regression.of_factor(part.design, part in varied) for _ in guesses.T]
+    for part in varied:
+        part.level.narrow(SEED_CLAIM)
+    return np.hstack([codes, guesses]), covariances
 
 
 def _standardised(parts: list[Part], latents: Latents) -> tuple[Floats, Floats]:

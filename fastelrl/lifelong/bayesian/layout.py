@@ -16,29 +16,29 @@ from fastelrl.lifelong.bayesian.basis import Basis
 from fastelrl.lifelong.bayesian.constants import (
     LEAST_CHANCE,
     MOST_SUCCESSORS,
-    N_ERRORS,
     NEGLIGIBLE,
-    NEW_ACTION_ROWS,
+    SUCCESSORS_A_STEP,
 )
+from fastelrl.lifelong.bayesian.extremes import Table
 from fastelrl.lifelong.bayesian.fitted import Fitted
 from fastelrl.lifelong.bayesian.indexing import Places, find, run_starts
 from fastelrl.lifelong.bayesian.stack import Stack
 from fastelrl.lifelong.bayesian.steps import Steps
-from fastelrl.mdp.counts import ENDING, row_starts, sum_by
+from fastelrl.mdp.counts import ENDING, row_starts
 
 
 @dataclass(eq=False)
 class Slots:
     """A part over some slots. `row` is each one's pair, as a place among the layout's.
 
-    `by_action` is the standard deviation of an error that all of an action's slots share.
+    `doubts` hold standard deviations of further errors, which the slots of a key's value share.
     """
 
     part: Fitted
     steps: Steps
     row: Places
     basis: Floats
-    by_action: Floats | None = None
+    doubts: tuple[Table, ...] = ()
 
     def __post_init__(self) -> None:
         self.starts = run_starts(self.steps.context)
@@ -48,12 +48,11 @@ class Slots:
 
     @cached_property
     def errors(self) -> np.ndarray:
-        errors = self.part.errors(self.steps)
-        if self.by_action is not None:
-            drawn = np.random.default_rng(0).standard_normal((len(self.by_action), N_ERRORS))
-            errors += (drawn.T * self.by_action / N_ERRORS**0.5).T.astype(np.float32)[
-                self.steps.action
-            ]
+        errors, rng = self.part.errors(self.steps), np.random.default_rng(0)
+        for doubt in self.doubts:
+            drawn = rng.standard_normal((len(doubt.known) + 1, errors.shape[1]))
+            drawn *= np.append(doubt.numbers, 0)[:, None] / errors.shape[1] ** 0.5
+            errors += drawn.astype(np.float32)[doubt.codes(self.steps)]
         return errors
 
 
@@ -76,7 +75,7 @@ class Layout:
     def __init__(self, basis: Basis, newer: Stack | None = None) -> None:
         self.basis, n_states, n_actions = basis, basis.n_states, basis.n_actions
         self._seen, visited = basis.seen, np.zeros(n_states, bool)
-        visited[basis.cells.pair // n_actions] = True
+        visited[basis.visits.nonzero()[0] // n_actions] = True
         if newer is not None:
             visited[newer.pair // n_actions] = True
             steps = newer.pair * n_states + newer.outcome
@@ -113,15 +112,12 @@ class Layout:
         self.others: dict[str, Slots] = {}
         if part := basis.parts.get("endings"):
             self.others["endings"] = _spread(part, basis.space.endings(self.pairs), every.repeat(2))
-        # Rewards that are nearly free of noise would make a few rows look like proof.
-        n_rows = sum_by(basis.cells.pair % n_actions, basis.cells.n_rows, n_actions)
-        by_action = NEW_ACTION_ROWS / (NEW_ACTION_ROWS + n_rows)
         if part := basis.parts.get("rewards"):
             steps_ = basis.space.steps(self.pairs[nodes.row], self.leaf_state, nodes.onward)
-            self.others["rewards"] = _spread(part, steps_, nodes.row, by_action)
+            self.others["rewards"] = _spread(part, steps_, nodes.row, basis.doubts("rewards"))
         if part := basis.parts.get("last rewards"):
             steps_ = basis.space.steps(self.pairs, self.pairs // n_actions)
-            self.others["last rewards"] = _spread(part, steps_, every, by_action)
+            self.others["last rewards"] = _spread(part, steps_, every, basis.doubts("last rewards"))
 
     def leaves_of(self, moves: Stack) -> Places:
         """The leaf that is each of these steps and no other, or -1."""
@@ -166,8 +162,9 @@ class Layout:
         keys, owner, onward, is_seen = keys[kept], owner[kept], onward[kept], is_seen[kept]
         chance = nodes.chance[owner] * share[kept]
 
+        most = min(MOST_SUCCESSORS, SUCCESSORS_A_STEP * (len(seen) + 100))
         odds = np.where(
-            is_seen, 1, _odds_of_keeping(chance * ~is_seen) if len(basis.supports) > 1 else 1
+            is_seen, 1, _odds_of_keeping(chance * ~is_seen, most) if len(basis.supports) > 1 else 1
         )
         # Systematic sampling keeps each pair's total chance nearly exact.
         live = (odds == 1) | (np.diff(np.floor(np.append(0, (odds % 1).cumsum()) + 0.5)) > 0)
@@ -214,15 +211,15 @@ class _Nodes(NamedTuple):
     of_seen: Places  # the node that each seen step passes
 
 
-def _spread(part: Fitted, steps: Steps, row: Places, by_action: Floats | None = None) -> Slots:
-    return Slots(part, steps, row, part.basis(steps), by_action)
+def _spread(part: Fitted, steps: Steps, row: Places, doubts: tuple[Table, ...] = ()) -> Slots:
+    return Slots(part, steps, row, part.basis(steps), doubts)
 
 
-def _odds_of_keeping(chance: Floats) -> Floats:
-    """In proportion to the chances, and at most 1, so that about MOST_SUCCESSORS are kept."""
+def _odds_of_keeping(chance: Floats, most: int) -> Floats:
+    """In proportion to the chances, and at most 1, so that about `most` are kept."""
     factor = 1 / LEAST_CHANCE
-    if (odds := np.minimum(factor * chance, 1)).sum() > MOST_SUCCESSORS:
-        factor = MOST_SUCCESSORS / chance.sum()
+    if (odds := np.minimum(factor * chance, 1)).sum() > most:
+        factor = most / chance.sum()
         for _ in range(8):
-            factor *= MOST_SUCCESSORS / (odds := np.minimum(factor * chance, 1)).sum()
+            factor *= most / (odds := np.minimum(factor * chance, 1)).sum()
     return odds

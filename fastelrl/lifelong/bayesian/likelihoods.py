@@ -9,13 +9,14 @@ from fastelrl._kernels.effects import Precision, Visits, dirichlet_multinomial, 
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.constants import (
     FIRST_STRENGTH,
-    LEAST_NOISE,
     LEAST_ODD_SHARE,
     LEAST_STRENGTH,
     MOST_ENTRIES,
     ODD_STRENGTH,
+    POOLED_NOISE,
 )
 from fastelrl.lifelong.bayesian.indexing import Places, run_starts, spans
+from fastelrl.mdp.counts import sum_by
 
 
 class Local(NamedTuple):
@@ -55,14 +56,24 @@ class Payments(NamedTuple):
     n_rows: Floats
     mean: Floats
     scatter: Floats
+    action: Places
     scale: Floats
 
     @classmethod
-    def of(cls, context: Places, task: Places, slot: Places, cells: Floats, scale: Floats) -> Self:
-        """From cells in order of task and context, and each task's scale."""
-        starts = run_starts(task * (context.max(initial=0) + 1) + context)
+    def of(
+        cls,
+        context_of: Places,
+        action_of: Places,
+        task: Places,
+        slot: Places,
+        cells: Floats,
+        scale: Floats,
+    ) -> Self:
+        """From each slot's context and action, cells in order of task and slot, and tasks' scales."""
+        context = context_of[slot]
+        starts = run_starts(task * len(context_of) + context)
         visits = Visits(starts, slot, task[starts[:-1]], context[starts[:-1]])
-        return cls(visits, cells[0], cells[1], cells[2], scale[visits.task])
+        return cls(visits, cells[0], cells[1], cells[2], action_of[slot], scale[visits.task])
 
 
 @dataclass
@@ -110,7 +121,8 @@ class Dirichlet:
 class Normal:
     """A task's mean rewards depart from the prediction by step and by pair; rows add noise."""
 
-    noise: float = 0.3
+    noise: Floats  # for each action
+    least: float
     by_step: float = 0.03
     by_pair: float = 0.1
     is_bent, first_deviation = False, 0.06
@@ -118,7 +130,7 @@ class Normal:
     def near(self, rows: Payments, prediction: Floats) -> Local:
         starts, gap = rows.visits.starts, rows.mean - prediction
         scale = rows.scale.repeat(np.diff(starts))
-        weights = 1 / (scale * (self.noise / rows.n_rows + self.by_step))
+        weights = 1 / (scale * (self.noise[rows.action] / rows.n_rows + self.by_step))
         moments = weights, rows.n_rows, rows.n_rows * gap, rows.n_rows * gap**2 + rows.scatter
         total, n, gaps, squares = np.add.reduceat(moments, starts[:-1], axis=1)
         # A pair is odd only if many rows agree, so a skewed reward does not pass for one.
@@ -130,18 +142,15 @@ class Normal:
         by_pair = usual + odd * (gaps / n) ** 2
         precision = Precision(starts, weights, 1 / (1 / total + by_pair))
         gradient = precision.times(gap)
-        noise = self.noise * scale
+        noise = self.noise[rows.action] * scale
         fit = gap @ gradient - np.log(weights).sum() + np.log1p(by_pair * total).sum()
         fit += (rows.scatter / noise).sum() + np.maximum(rows.n_rows - 1, 0) @ np.log(noise)
         return Local(-fit / 2, gradient, precision, (by_pair, scale))
 
     def own_share(self, rows: Payments) -> float:
         """The weight of a task's own rows in a typical visit."""
-        n, varied = (
-            rows.n_rows.sum() / len(rows.visits.task),
-            self.by_pair + self.by_step - LEAST_NOISE,
-        )
-        return n * varied / (n * varied + self.noise)
+        varied = (self.by_pair + self.by_step - self.least) * rows.n_rows.sum() / len(rows.scale)
+        return varied / (varied + self.noise[rows.action].mean())
 
     def narrow(self, factor: float) -> None:
         self.by_pair /= factor
@@ -154,14 +163,15 @@ class Normal:
         free = np.maximum(1 - of_mean, 0.02)
         squares, diagonal = scale * gradient**2, scale * local.precision.diagonal()
         diagonal *= np.maximum(1 - spent / np.diff(starts), 0.02).repeat(np.diff(starts))
-        within = (
-            (rows.scatter / scale).sum() / self.noise**2,
-            np.maximum(rows.n_rows - 1, 0).sum() / self.noise,
+        noise = self.noise[rows.action]
+        squared = rows.scatter / scale + noise**2 * squares / rows.n_rows
+        freedom = np.maximum(rows.n_rows - 1, 0) + noise * diagonal / rows.n_rows
+        squared, freedom = (
+            sum_by(rows.action, each, len(self.noise)) for each in (squared, freedom)
         )
-        per_row = 1 / rows.n_rows
-        ratio = (within[0] + squares @ per_row) / (within[1] + diagonal @ per_row)
-        self.noise = max(self.noise * ratio, LEAST_NOISE)
-        self.by_step = max(self.by_step * squares.sum() / diagonal.sum(), LEAST_NOISE)
+        pooled = POOLED_NOISE * squared.sum() / freedom.sum()
+        self.noise = np.maximum((squared + pooled) / (freedom + POOLED_NOISE), self.least)
+        self.by_step = max(self.by_step * squares.sum() / diagonal.sum(), self.least)
         sums = np.add.reduceat(gradient, starts[:-1])
         found = self.by_pair * rows.scale @ sums**2 + 1  # under the same prior as the strength
         self.by_pair = min(found / (rows.scale @ (free * of_means)), 1.0)

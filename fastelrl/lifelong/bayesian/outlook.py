@@ -10,11 +10,11 @@ from scipy.special import ndtr
 from fastelrl.checks import Flags, Floats
 from fastelrl.lifelong.bayesian.assessment import Assessment, summarise
 from fastelrl.lifelong.bayesian.chains import Chains
-from fastelrl.lifelong.bayesian.constants import CAUTIONS, EXTREME, USUAL_ODDS
+from fastelrl.lifelong.bayesian.constants import CAUTIONS, EXTREME, MOST_GAMMA_TO_PLAN, USUAL_ODDS
 from fastelrl.lifelong.bayesian.indexing import Places
 from fastelrl.lifelong.bayesian.posterior import Errors, Posterior
 from fastelrl.mdp.model import MDP
-from fastelrl.planning import solve
+from fastelrl.planning import Solution, solve
 
 
 class Outlook:
@@ -55,14 +55,12 @@ class Outlook:
         """
         model, practice, avoided = self.model, self.practice, self._avoided
         if not avoided[model.available].any():
-            return solve(model, tol=None).policy
+            return self._solve(self._rewards, model.available, None).policy
         usual, errors = model.available & (avoided == 0), self._of_practice[1]
         offered, plans, values = np.where(visited[:, None], model.available, usual), {}, None
         for caution, available in (*((each, offered) for each in CAUTIONS), (0, usual)):
             rewards = self._informed_rewards - caution * avoided * self._advantage_errors
-            rows = model.dynamics, rewards, self._chains.gamma
-            wary = MDP.from_parts(*rows, ending=model.ending, available=available)
-            solution = solve(wary, tol=None, initial_values=values)
+            solution = self._solve(rewards, available, values)
             plans[solution.policy.tobytes()], values = solution.policy, solution.values
         candidates = list(plans.values())
         if len(candidates) == 1:
@@ -74,7 +72,17 @@ class Outlook:
         variances = ((inside @ errors.shared) ** 2).sum(axis=1) + inside**2 @ errors.own_variance
         gains = contrasts @ self._informed_rewards.ravel()
         bounds = gains - NormalDist().inv_cdf(confidence) * np.sqrt(variances)
-        return candidates[(bounds >= bounds.max() - 1e-6 * np.ptp(bounds)).argmax()]
+        rounding = 1e-12 * (steps.reshape(len(steps), -1) @ abs(self._rewards).ravel()).max()
+        best = bounds >= bounds.max() - 1e-6 * np.ptp(bounds) - rounding
+        return candidates[best.nonzero()[0][-1]]  # of equal ones, the most cautious
+
+    def _solve(self, rewards: Floats, available: Flags, values: Floats | None) -> Solution:
+        """At gamma = 1 a slight discount prefers the short way to waiting on some tiny chance."""
+        model, gamma = self.model, min(self.model.gamma, MOST_GAMMA_TO_PLAN)
+        wary = MDP.from_parts(
+            model.dynamics, rewards, gamma, ending=model.ending, available=available
+        )
+        return solve(wary, tol=None, initial_values=values)
 
     def assess(
         self, policy: Floats, baseline: Floats | None, rng: np.random.Generator, n_draws: int

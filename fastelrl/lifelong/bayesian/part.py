@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastelrl._kernels.effects import best_variances
+from fastelrl._kernels.effects import Precision, best_variances
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.constants import (
     CORE_PRIOR,
@@ -16,7 +16,7 @@ from fastelrl.lifelong.bayesian.constants import (
 )
 from fastelrl.lifelong.bayesian.design import Design
 from fastelrl.lifelong.bayesian.indexing import Places
-from fastelrl.lifelong.bayesian.latents import Block, Term
+from fastelrl.lifelong.bayesian.latents import Step, Term
 from fastelrl.lifelong.bayesian.likelihoods import Level, Local, Rows
 from fastelrl.lifelong.bayesian.regression import Regression
 
@@ -34,11 +34,13 @@ class Part:
     Attributes:
         columns: The mean, then the loadings of each factor.
         gradient: Of the log-likelihood by each entry's prediction, kept up to date in a sweep.
+        pooled_precision: Of the mean; and about that of each factor, as codes have variance 1.
     """
 
     term: Term
     local: Local
     gradient: Floats
+    pooled_precision: Precision
 
     def __init__(self, design: Design, rows: Rows, level: Level) -> None:
         self.design, self.rows, self.level = design, rows, level
@@ -53,6 +55,8 @@ class Part:
 
     def assemble(self, n_tasks: int) -> Floats:
         """Makes `term`, and returns the tasks' departures."""
+        for spent in ("term", "local", "gradient"):  # these may be large
+            vars(self).pop(spent, None)
         columns = [self.columns[k] for k in self.factors]
         own = np.hstack([np.empty((n_tasks, 0)), *(d.latents for d in self.departures.values())])
         basis = np.zeros((self.design.starts[-1], len(columns) + own.shape[1]))
@@ -60,32 +64,27 @@ class Part:
             basis[:, place] = column.fitted
         for effect, span in self._departure_spans(len(columns)):
             keys, values = self.design.entries(effect)
-            basis[np.arange(len(keys)), span.start + keys] = values * self.departures[effect][0]
+            basis[np.arange(len(keys)), span.start + keys] = values * np.float64(
+                self.departures[effect][0]
+            )
         rates = np.array([self._error_rates.get(column, 0.0) for column in columns])
         self.term = Term(self.rows, self.level, basis, np.array(self.factors), rates)
         return own
 
-    def take(
-        self,
-        before: Floats,
-        block: Block,
-        covariances: Floats,
-        local: Local,
-        traces: Floats,
-        information: Floats,
-    ) -> None:
-        """Moves to the tasks' new latents, and learns their departures' variances."""
+    def take(self, step: Step, number: int, before: Floats, learns_level: bool) -> None:
+        """Moves the tasks' latents on from `before`, and learns their departures' variances."""
+        block, covariances = step.to.blocks[number], step.to.covariances
+        local, traces = step.locals[number], step.traces[number]
         visits, basis, factors = self.rows.visits, self.term.basis, self.term.factors
         self.local, self._slopes, n_tasks = local, block.slopes, len(before)
-        moved = visits.predict(basis, block.latents - before)
-        self.gradient = local.gradient - local.precision.times(moved)
         whole = block.whole_covariances(covariances[:, factors[:, None], factors])
         self._traces = np.bincount(visits.task, traces, n_tasks)
-        spent = np.einsum("tij,tij->t", whole, information) / (self._traces + 1e-6)
-        of_means = (
-            0 * traces if self.level.is_bent else visits.leverages(local.precision, basis, whole)
-        )
-        self._leverages = np.array([spent[visits.task] * traces, of_means])
+        if learns_level:
+            spent = np.einsum("tij,tij->t", whole, step.information[number]) / (self._traces + 1e-6)
+            self._update_level(spent[visits.task] * traces, whole)
+
+        self.gradient = local.gradient
+        self.gradient -= local.precision.times(visits.predict(basis, block.latents - before))
 
         variances, free = np.einsum("tii->ti", whole), 1 - 1 / n_tasks
         for effect, span in self._departure_spans(len(factors)):
@@ -123,16 +122,21 @@ class Part:
         before = column.fitted
         column.update(data[0], data[1], n_searches, self.level.is_bent)
         visits.shift(precision, self.gradient, column.fitted - before, mean)
-        if k:
+        if not k:
+            self.pooled_precision = data[1]
+        else:
             self.term.basis[:, (factors == k).nonzero()[0]] = column.fitted[:, None]
             self._error_rates[column] = column.n_parameters / float(self._traces @ square + 1e-6)
 
-    def update_level(self) -> None:
-        context = self.rows.visits.context
+    def _update_level(self, spent: Floats, covariances: Floats) -> None:
+        """`spent` is the number of parameters that the latents spend on each visit."""
+        visits, of_mean = self.rows.visits, np.zeros(1)
         each = sum(column.n_parameters for column in self.columns) / (len(self.design.starts) - 1)
-        shared, (total, of_mean) = each / np.bincount(context)[context], self._leverages
-        of_mean = of_mean + np.minimum(shared, 1) * (1 - of_mean)
-        self.level.learn(self.rows, self.local, total + shared, of_mean)
+        shared = each / np.bincount(visits.context)[visits.context]
+        if not self.level.is_bent:
+            own = visits.leverages(self.local.precision, self.term.basis, covariances)
+            of_mean = own + np.minimum(shared, 1) * (1 - own)
+        self.level.learn(self.rows, self.local, spent + shared, of_mean)
 
     def scores_by_task(self, effects: Places) -> tuple[Floats, Floats, Places]:
         """As `Columns.scores`, and where each effect's keys start."""

@@ -8,7 +8,7 @@ import numpy as np
 from fastelrl._kernels.effects import add_rows
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.beliefs import Chances, Rewards
-from fastelrl.lifelong.bayesian.constants import ERROR_SCALE, N_ERRORS
+from fastelrl.lifelong.bayesian.constants import ERROR_SCALE
 from fastelrl.lifelong.bayesian.indexing import find
 from fastelrl.lifelong.bayesian.latents import Latents, infer
 from fastelrl.lifelong.bayesian.layout import Layout
@@ -78,7 +78,7 @@ class Posterior:
 
     def draw(self, rng: np.random.Generator, elsewhere: Floats, episodic: bool) -> Estimate:
         of_code, drawn = rng.standard_normal(len(self.code) - 1), []
-        of_weights = rng.standard_normal(N_ERRORS, np.float32)
+        of_weights = rng.standard_normal(self.layout.basis.n_errors, np.float32)
         for belief, block, root in zip(
             self._beliefs.values(), self._latents.blocks, self._roots, strict=True
         ):
@@ -155,7 +155,9 @@ class Posterior:
             node = tier.parent
         if "endings" in beliefs:
             values = np.column_stack([expected, with_rewards * model.last_reward]).ravel()
-            found["endings"] = beliefs["endings"].errors(values, np.ones(n_rows))[1]
+            found["endings"] = beliefs["endings"].errors(
+                values, np.full(n_rows, 1.0 * bool(layout.tiers))
+            )[1]
         for name, weights in (("rewards", model.chance), ("last rewards", model.ending)):
             if name in beliefs:
                 of_row = carries_on if name == "rewards" else np.ones(n_rows)
@@ -166,7 +168,7 @@ class Posterior:
         n_codes, variance = len(self.code) - 1, np.zeros(n_rows)
         by_code, by_weight, by_departure = (
             np.zeros((n_rows, n_codes)),
-            np.zeros((n_rows, N_ERRORS)),
+            np.zeros((n_rows, self.layout.basis.n_errors)),
             [],
         )
         for (part, belief), root in zip(beliefs.items(), self._roots, strict=True):

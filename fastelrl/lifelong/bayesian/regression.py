@@ -64,41 +64,42 @@ class Regression:
     def update(self, gradient: Floats, precision: Precision, n_searches: int, bent: bool) -> None:
         """One Newton step and one step of the variances. `bent` says that the data are logits."""
         target, before = self.fitted + precision.solve(gradient), self.fitted
-        self._solve(target, precision)
+        system, flat, left = self._solve(target, precision)
         for _ in range(n_searches):
-            if not self._admit_effects():
+            if not self._admit_effects(system, left):
                 break
-            self._solve(target, precision)
+            system, flat, left = self._solve(target, precision)
         step, share = self.fitted - before, 1.0
         while bent and share > 0.01 and precision.overshoot(share * step) * share > 1.5:
             share /= 2
         self.fitted = before + share * step
         self.n_parameters = self.cost = 0.0
-        if len(self._flat):
-            self._learn_variances()
-        if any(self._system.finest):
-            self._learn_finest()
+        self._solved_with = system.variances
+        if len(flat):
+            self._learn_variances(system, flat)
+        if any(system.finest):
+            self._learn_finest(system, left)
         self._age += 1
 
-    def _solve(self, target: Floats, precision: Precision) -> None:
-        self._system = system = _System(self.design, self.variances, precision)
+    def _solve(self, target: Floats, precision: Precision) -> tuple["_System", Floats, Floats]:
+        system = _System(self.design, self.variances, precision)
         start = [self.weights.get(e, np.zeros(self.design.sizes[e])) for e in system.large.tolist()]
-        self._flat, self._left, self.fitted = system.solve(target, start)
-        self.weights = system.by_effect(self._flat, self._left)
+        flat, left, self.fitted = system.solve(target, start)
+        self.weights = system.by_effect(flat, left)
+        return system, flat, left
 
-    def _admit_effects(self) -> bool:
+    def _admit_effects(self, system: "_System", left: Floats) -> bool:
         """Lets in the effects with the most evidence, given what the others leave unexplained."""
         outside = ((self.variances == 0) & (self.design.is_simple | self._is_mean)).nonzero()[0]
         columns = self.design.columns(outside)
-        scores = columns.scores(self._system.precision, self._left)
+        scores = columns.scores(system.precision, left)
         variances, evidence = best_variances(*scores, columns.offsets)
         best = np.argsort(-evidence.round(6), kind="stable")[:2]
         best = best[evidence[best] > max(ENTRY_EVIDENCE, evidence.max(initial=0) / 2)]
         self.variances[outside[best]] = np.minimum(variances[best], MOST_VARIANCE)
         return len(best) > 0
 
-    def _learn_variances(self) -> None:
-        system, flat = self._system, self._flat
+    def _learn_variances(self, system: "_System", flat: Floats) -> None:
         kept = np.clip(system.posterior_variances / system.prior, 1e-300, 1 - 1e-12)
         terms = [flat**2, 1 - kept, flat**2 / (kept * system.prior) + np.log(kept)]
         squares, used, evidence = np.add.reduceat(terms, system.columns.offsets[:-1], axis=1)
@@ -119,9 +120,9 @@ class Regression:
             leaving[weakest[: (weak.sum() + 2) // 3]] = True
         self.variances[system.effects] = np.where(leaving, 0, np.minimum(new, MOST_VARIANCE))
 
-    def _learn_finest(self) -> None:
-        precision, explained = self._system.precision, self._system.explained()
-        scores = self._left, np.add.reduceat(self._left, self.design.starts[:-1])
+    def _learn_finest(self, system: "_System", left: Floats) -> None:
+        precision, explained = system.precision, system.explained()
+        scores = left, np.add.reduceat(left, self.design.starts[:-1])
         for effect, information in enumerate([precision.diagonal(), precision.of_means]):
             old, score = self.variances[effect] * (1 - 1e-12), scores[effect]
             used = old * np.maximum(information - explained[effect], 0)
@@ -137,16 +138,16 @@ class Regression:
                     self.variances[effect] = min(new, MOST_VARIANCE)
 
     def draw_errors(
-        self, n_draws: int, modifier_variance: float, rng: np.random.Generator
+        self, data: Precision, n_draws: int, modifier_variance: float, rng: np.random.Generator
     ) -> dict[int, tuple[np.ndarray, float]]:
         """For each effect: (keys, draws) errors of its weights, and their prior variance.
 
         Each is the solution where the data and the prior mean are pure noise.
         """
         least = self._is_mean * self.design.is_modifier * modifier_variance
-        system = _System(self.design, np.maximum(self._system.variances, least), self._system.data)
+        system = _System(self.design, np.maximum(self._solved_with, least), data)
         lengths = np.diff(self.design.starts)
-        data, of_means = system.data, system.data.of_means
+        of_means = data.of_means
         shared = np.where(of_means > 0, 1 / np.maximum(of_means, 1e-300) - 1 / data.totals, 0)
         noise = 1 / np.sqrt(data.weights), np.sqrt(np.maximum(shared, 0))
         errors = {
@@ -169,7 +170,7 @@ class _System:
     """The normal equations (X' P X + 1 / prior) w = X' P y, with the finest effects in P."""
 
     def __init__(self, design: Design, variances: Floats, data: Precision) -> None:
-        self.variances, self.data, self._starts = variances.copy(), data, design.starts
+        self.variances, self._starts = variances.copy(), design.starts
         self.finest = float(variances[SLOT]), float(variances[CONTEXT])
         self.precision = data.widened(*self.finest) if any(self.finest) else data
         effects = variances[2:].nonzero()[0] + 2
@@ -249,7 +250,7 @@ class _System:
             e: flat[offsets[n] : offsets[n + 1]] for n, e in enumerate(self.effects.tolist())
         }
         if self.finest[SLOT]:
-            weights[SLOT] = self.finest[SLOT] * left
+            weights[SLOT] = (self.finest[SLOT] * left).astype(np.float32)
         if self.finest[CONTEXT]:
             weights[CONTEXT] = self.finest[CONTEXT] * np.add.reduceat(left, self._starts[:-1])
         return weights

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from fastelrl.lifelong.bayesian.constants import LARGE_KEYS
 from fastelrl.lifelong.bayesian.indexing import Places
 
 # The range of variables that may have too many values to count. Keys then wrap, as hashes do.
@@ -145,6 +146,14 @@ class Steps:
             case "under top":
                 return self[Variable("top", column)][0] - onward, 2 * size
         return onward - self[Variable("bottom", column)][0], 2 * size
+
+    def is_too_fine(self, variable: Variable) -> bool:
+        """A column of very many levels is no stock, so an action's reach says nothing of it."""
+        of_reach = variable.kind in ("top", "bottom", "under top", "over bottom")
+        return of_reach and self.space.sizes[variable.column] > LARGE_KEYS
+
+    def forget(self) -> None:
+        self._known.clear()
 
     def key(self, variables: tuple[Variable, ...]) -> Places:
         """One number for each combination of these variables' values."""

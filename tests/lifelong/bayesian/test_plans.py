@@ -160,3 +160,22 @@ def test_a_learner_without_rows_plans_and_has_nothing_to_assess():
     np.testing.assert_array_equal(learner.practice(None), 0.5)
     with pytest.raises(ValueError, match="no rows"):
         learner.assess(None)
+
+
+def test_where_nothing_is_gained_nothing_is_changed():
+    tasks, logs = fe.domains.queues(10, rng=0), {}
+    for n, task in enumerate(tasks):
+        rows = task.sample(300, np.tile([0.05, 0.9, 0.05], (10, 1)), horizon=50, rng=n)
+        logs[n] = fe.Transitions(rows.state, rows.action, np.full(300, 3.0), rows.next_state)
+    learner = unfitted(tasks).fit(logs)
+    often = learner.visits(None).sum(axis=1) > 10
+    assert all((plan[often] == 1).all() for plan in learner.policies().values())
+
+
+def test_an_undiscounted_plan_does_not_wait_at_a_wall():
+    moves = fe.domains.Grid.from_text("S..#.\n##.#.\n.....\n.###.\n...#.").moves
+    goal, start = np.arange(25) == 22, np.eye(25)[0]
+    maze = fe.MDP(np.eye(25)[moves], 1.0 * goal[moves], 1, initial=start, terminal=goal)
+    learner = fe.BayesianMBELRL(25, 4, gamma=1).fit({n: maze.sample(1500, rng=n) for n in range(4)})
+    for plan in learner.policies().values():
+        assert fe.evaluate(maze, plan, horizon=25)[0] == 1

@@ -78,3 +78,57 @@ def test_a_chance_of_survival_is_at_most_one_in_every_draw():
     table = learner.report()
     assert table["high"].max() <= 1
     assert table["practice_value"].mean() == pytest.approx(np.mean(true), abs=0.05)
+
+
+def bandit(n_tasks, n_rows, pays, seed):
+    """One state and two actions, which pay `pays(rng, action)`. Every row ends."""
+    rng, zeros, logs = np.random.default_rng(seed), np.zeros(n_rows, int), {}
+    for task in range(n_tasks):
+        action = rng.integers(2, size=n_rows)
+        logs[task] = fe.Transitions(zeros, action, pays(rng, action), zeros, zeros + 1)
+    return fe.BayesianMBELRL(1, 2).fit(logs)
+
+
+def rare_loss(rng, action):
+    return rng.normal(action * (0.5 - 100 * (rng.random(len(action)) < 0.01)))
+
+
+def rare_prize(rng, action):
+    return rng.normal(100 * (rng.random(len(action)) < 0.01))
+
+
+def skewed(rng, action):
+    return rng.lognormal(0, 0.5 + action)
+
+
+@pytest.mark.parametrize(
+    ("pays", "gain"), [(rare_loss, -0.5), (rare_prize, 0), (skewed, np.exp(9 / 8) - np.exp(1 / 8))]
+)
+def test_intervals_allow_for_heavy_tails(pays, gain):
+    results = (
+        bandit(10, 200, pays, seed).assess(0, [1], baseline=[0], rng=0) for seed in range(30)
+    )
+    assert np.mean([low <= gain <= high for low, high in (r.gain_interval for r in results)]) > 0.7
+
+
+def test_an_action_with_a_rare_large_loss_is_seldom_advised():
+    assert np.mean([bandit(10, 200, rare_loss, seed).policy(0) for seed in range(20)]) <= 0.2
+
+
+def test_where_every_row_ends_the_origin_of_rewards_changes_no_gain():
+    plain, raised = (
+        bandit(5, 30, lambda rng, action, at=at: rng.normal(at + action), 0).assess(0, rng=0)
+        for at in (0, 10_000)
+    )
+    np.testing.assert_allclose(raised.gain_interval, plain.gain_interval, atol=1e-4)
+
+
+@pytest.mark.parametrize("size", [500, 1e7])
+def test_large_rewards_that_differ_by_task_tend_to_each_task_s_own(size):
+    rng, logs = np.random.default_rng(0), {}
+    means = np.concatenate([np.zeros((6, 7, 2)), size * rng.uniform(1, 2, (6, 1, 2))], axis=1)
+    for task, table in enumerate(means):
+        state, action = rng.integers(8, size=3000), rng.integers(2, size=3000)
+        logs[task] = fe.Transitions(state, action, rng.normal(table[state, action]), 0 * state)
+    learner = fe.BayesianMBELRL(8, 2).fit(logs)
+    np.testing.assert_allclose([learner.model(n).rewards for n in logs], means, atol=0.3, rtol=1e-3)

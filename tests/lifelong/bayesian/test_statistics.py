@@ -105,7 +105,7 @@ def test_a_column_and_its_errors_are_a_gaussian_process_s_posterior(n_states):
     gain = prior @ np.linalg.inv(prior + noise)
     column.update(precision.times(y), precision, 0, bent=False)
     np.testing.assert_allclose(column.fitted, gain @ y, atol=0.02)
-    drawn = column.draw_errors(400, 0.0, np.random.default_rng(0))
+    drawn = column.draw_errors(precision, 400, 0.0, np.random.default_rng(0))
     errors = sum(dense(column.design, e) @ weights for e, (weights, _) in drawn.items())
     ratios = (errors**2).mean(axis=1) / np.diag(prior - gain @ prior)
     assert ratios.mean() == pytest.approx(1, abs=0.05)
@@ -125,13 +125,13 @@ def test_the_variances_go_to_the_greatest_evidence():
 
 
 def test_a_task_s_latents_are_those_of_bayesian_linear_regression():
-    rng, level = np.random.default_rng(0), Normal(noise=1.0, by_step=0.0, by_pair=0.0)
+    rng, level = np.random.default_rng(0), Normal(np.ones(1), 0.0, by_step=0.0, by_pair=0.0)
     slot, X, y, terms = np.arange(6), np.zeros((12, 7)), rng.normal(size=12), []
     for part, (factors, own) in enumerate([([0, 1, 2], [3, 4]), ([0, 2], [5, 6])]):
         basis, span = rng.normal(size=(6, len(factors) + 2)), slice(6 * part, 6 * part + 6)
         X[span, factors + own] = basis
         rows = Payments.of(
-            slot, 0 * slot, slot, np.array([np.ones(6), y[span], np.zeros(6)]), np.ones(1)
+            slot, 0 * slot, 0 * slot, slot, np.array([np.ones(6), y[span], np.zeros(6)]), np.ones(1)
         )
         terms.append(Term(rows, level, basis, np.array(factors), np.zeros(len(factors))))
     covariance = np.linalg.inv(np.eye(6) + X[:, 1:].T @ X[:, 1:])
