@@ -1,8 +1,8 @@
 """Extreme rewards: a slip of the pen, a rare prize or a huge fine.
 
-A reward is extreme if a gap parts it from the bulk. Those of one sign and size form a lottery, whose
-chance depends on the one key that explains it best. So it is exactly 0 elsewhere, which no sum of
-effects could manage next to a fine of 1e9. Sizes are in the unit of `Units`.
+A reward is extreme if a gap parts it from the bulk. Those of one sign and size form a lottery,
+whose chance depends on the one key that explains it best. So it is exactly 0 elsewhere, which no
+sum of effects could manage next to a fine of 1e9. Sizes are in the unit of `Units`.
 """
 
 from itertools import pairwise

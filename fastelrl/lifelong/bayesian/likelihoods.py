@@ -69,7 +69,7 @@ class Payments(NamedTuple):
         cells: Floats,
         scale: Floats,
     ) -> Self:
-        """From each slot's context and action, cells in order of task and slot, and tasks' scales."""
+        """From slots' contexts and actions, cells in order of task and slot, and tasks' scales."""
         context = context_of[slot]
         starts = run_starts(task * len(context_of) + context)
         visits = Visits(starts, slot, task[starts[:-1]], context[starts[:-1]])
