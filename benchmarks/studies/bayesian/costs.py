@@ -7,7 +7,12 @@ from benchmarks.peers import bayesian as race
 from benchmarks.studies.bayesian import portable
 from benchmarks.studies.bayesian.tables import heading, number, show
 
-SOURCES = "lifelong/bayesian/**/*", "_kernels/bayesian/**/*", "_kernels/effects.*"
+SOURCES = (
+    "lifelong/bayesian/**/*",
+    "_kernels/bayesian/**/*",
+    "_kernels/effects.*",
+    "_kernels/choices.*",
+)
 
 
 def size(study):

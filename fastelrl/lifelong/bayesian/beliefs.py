@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from fastelrl._kernels.effects import dirichlet_multinomial, softmax
+from fastelrl._kernels.choices import dirichlet_multinomial, softmax
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.indexing import Places
 from fastelrl.lifelong.bayesian.latents import Term

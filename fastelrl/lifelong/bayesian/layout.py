@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastelrl._kernels.effects import softmax
+from fastelrl._kernels.choices import softmax
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.basis import Basis
 from fastelrl.lifelong.bayesian.constants import (

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from fastelrl._kernels.effects import Precision, Visits, dirichlet_multinomial, softmax
+from fastelrl._kernels.choices import dirichlet_multinomial, softmax
+from fastelrl._kernels.effects import Precision, Visits
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.constants import (
     FIRST_STRENGTH,

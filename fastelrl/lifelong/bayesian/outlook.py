@@ -90,7 +90,11 @@ class Outlook:
         """Of (S, A) chances. The baseline is by default the practice."""
         policies = np.array([policy, self.practice if baseline is None else baseline])
         steps = self._chains.occupancies(policies)
-        found = [self._evaluate(each, self._rewards) for each in policies]
+        is_known = baseline is None and self._capped_rewards is self._rewards
+        found = [
+            self._evaluate(policy, self._rewards),
+            self._of_practice if is_known else self._evaluate(policies[1], self._rewards),
+        ]
         slopes = [
             [taken @ errors.shared, taken * np.sqrt(errors.own_variance), [0.0]]
             for (_, errors), taken in zip(found, steps.reshape(2, -1)[:, self._pairs], strict=True)
@@ -116,11 +120,15 @@ class Outlook:
 
     @cached_property
     def _of_practice(self) -> tuple[Floats, Errors]:
-        """Huge fines are capped: no plan pays them, and their errors would drown all others."""
+        return self._evaluate(self.practice, self._capped_rewards)
+
+    @cached_property
+    def _capped_rewards(self) -> Floats:
+        """Without huge fines: no plan pays them, and their errors would drown all others."""
         offered = self._rewards[self.model.available]
         middle = np.partition(offered, len(offered) // 2)[len(offered) // 2]
         floor = middle - EXTREME * (offered.max() - middle or np.inf)
-        return self._evaluate(self.practice, np.maximum(self._rewards, floor))
+        return np.maximum(self._rewards, floor) if offered.min() < floor else self._rewards
 
     @cached_property
     def _advantage_errors(self) -> Floats:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import linalg, optimize, special, stats
 
 import fastelrl as fe
-from fastelrl._kernels import effects
+from fastelrl._kernels import choices, effects
 from fastelrl.lifelong.bayesian.design import Design
 from fastelrl.lifelong.bayesian.effects import ACTION, Effect
 from fastelrl.lifelong.bayesian.latents import Term, infer
@@ -80,8 +80,8 @@ def test_the_likelihood_is_scipy_s_and_its_gradients_are_numerical(seed, n_rows,
         orderings = special.gammaln(n_rows + 1) - special.gammaln(counts + 1).sum()
         return special.logsumexp(fits, b=[0.9, 0.1]) - orderings
 
-    chances, point = effects.softmax(starts, logits), np.append(logits, 0)
-    fit, gradient, _, _, by_strength = effects.dirichlet_multinomial(
+    chances, point = choices.softmax(starts, logits), np.append(logits, 0)
+    fit, gradient, _, _, by_strength = choices.dirichlet_multinomial(
         starts, chances, counts.astype(float), (strength, 0.05), 0.1
     )
     assert fit == pytest.approx(expected(point), abs=1e-4)
