@@ -8,8 +8,9 @@ KERNELS = $(shell find fastelrl/_kernels -name '*.pyx' -o -name '*.px[di]')
 demo: $(VENV)/installed
 	$(BIN)/fastelrl reproduce --out results
 
+# The tests' matrices are small, and BLAS threads that spin slow a busy machine.
 test: $(VENV)/installed
-	$(BIN)/pytest
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check
