@@ -28,6 +28,7 @@ from fastelrl.lifelong.bayesian.latents import Latents, newton_step
 from fastelrl.lifelong.bayesian.part import Part
 from fastelrl.lifelong.bayesian.regression import Regression
 from fastelrl.lifelong.bayesian.seeding import has_variation, principal_codes
+from fastelrl.lifelong.bayesian.threads import one_blas_thread
 
 
 class Fit(NamedTuple):
@@ -37,6 +38,7 @@ class Fit(NamedTuple):
     objective: list[float]
 
 
+@one_blas_thread()
 def fit(parts: list[Part], n_tasks: int, max_rank: int) -> Fit:
     codes, ages = np.ones((n_tasks, 1)), np.zeros(1)
     objective: list[float] = []
