@@ -10,7 +10,8 @@ import numpy as np
 
 import fastelrl as fe
 
-SEEDS, N_EARLIER, N_NEW, LENGTH = range(20), 30, 3, 50
+SEEDS, N_EARLIER, N_NEW, LENGTH = range(5), 30, 3, 50
+RIVER_SEEDS = range(20)
 
 
 def reward_lost(learner, name, task, rng, episodes=20):
@@ -59,7 +60,7 @@ def river():
     )
     print("|---|--:|--:|")
     for name, run in methods.items():
-        late = np.array([run(seed).returns[-20:].mean() for seed in SEEDS])
+        late = np.array([run(seed).returns[-20:].mean() for seed in RIVER_SEEDS])
         print(f"| {name} | {(late > best / 2).sum()} of {len(late)} | {late.mean():.2f} |")
 
 
