@@ -4,9 +4,9 @@ from abc import abstractmethod
 
 import numpy as np
 
+from fastelrl.lifelong.count_store import NO_CELLS
 from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.learner import Learner
-from fastelrl.lifelong.ledger import NO_CELLS
 from fastelrl.mdp.counts import Cells, sum_by
 from fastelrl.tasks import Task
 
@@ -24,7 +24,7 @@ class _MLE(Learner):
         return self._frequencies(task, SCORING_PRIOR, episodic)
 
     def _frequencies(self, task: Task | None, prior_count: float, episodic: bool) -> Estimate:
-        cells, n_pairs = self._cells_for(task), self._ledger.n_pairs
+        cells, n_pairs = self._cells_for(task), self._store.n_pairs
         pair, count = cells["pair"], cells["count"]
         visits = sum_by(pair, count, n_pairs)
         rewards = sum_by(pair, count * cells["mean"], n_pairs) / np.maximum(visits, 1)
@@ -43,10 +43,10 @@ class IndependentMLE(_MLE):
     """
 
     def _cells_for(self, task: Task | None) -> Cells:
-        return NO_CELLS if task is None else self._ledger.cells[task]
+        return NO_CELLS if task is None else self._store.cells[task]
 
     def _tried(self, task: Task | None) -> np.ndarray:
-        tried = np.zeros(self._ledger.n_pairs, bool)
+        tried = np.zeros(self._store.n_pairs, bool)
         tried[self._cells_for(task)["pair"]] = True
         return tried
 
@@ -59,4 +59,4 @@ class PooledMLE(_MLE):
     """
 
     def _cells_for(self, task: Task | None) -> Cells:
-        return self._ledger.pooled()
+        return self._store.pooled()

@@ -42,7 +42,7 @@ def require_fit(learner: Any, shape: tuple[int, int], other: str) -> None:
 
 def name_or_none(learner: Learner, task: Task | None) -> Task | None:
     """None, which stands for a new task, if the learner has not met this one."""
-    return task if task in learner._ledger.cells else None
+    return task if task in learner._store.cells else None
 
 
 def fitted_model(learner: Learner, task: Task | None, untried: str | None = None) -> MDP:

@@ -8,9 +8,9 @@ import numpy as np
 from fastelrl._kernels.stepping.layouts import Guide
 from fastelrl.checks import Flags, Floats, Seed
 from fastelrl.lifelong import exploration
+from fastelrl.lifelong.count_store import NO_CELLS
 from fastelrl.lifelong.dead_ends import without_rows
 from fastelrl.lifelong.learner import Learner
-from fastelrl.lifelong.ledger import NO_CELLS
 from fastelrl.mdp.counts import ENDING, sum_by
 from fastelrl.mdp.history import History
 from fastelrl.mdp.model import MDP
@@ -98,7 +98,7 @@ def _explore(
         if sample_model
         else exploration.fitted_model(learner, name, "allow")
     )
-    cells = learner._ledger.cells.get(task, NO_CELLS)
+    cells = learner._store.cells.get(task, NO_CELLS)
     own, shared = exploration.evidence(learner, task)
     n_steps, n_tried = int(own.sum()), max(int(np.count_nonzero(shared)), 1)
     model = _without_jumps(model, shared.ravel() > 0)

@@ -17,9 +17,9 @@ from fastelrl._kernels.cells import has_ending
 from fastelrl.atomic import Step, commit
 from fastelrl.checks import Flags, Floats
 from fastelrl.lifelong import dead_ends, estimate
+from fastelrl.lifelong.count_store import CountStore
 from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.intake import Coding, Experience, all_labels, has_rewards
-from fastelrl.lifelong.ledger import Ledger
 from fastelrl.lifelong.table import Plan, PolicyTable
 from fastelrl.mdp.counts import Cells, Counts, StateSize, check_shape
 from fastelrl.mdp.labels import Label, bins_of
@@ -63,8 +63,8 @@ class Learner(Saveable):
         available: ArrayLike | None = None,
         untried: str = "avoid",
     ) -> None:
-        self._ledger = Ledger(n_states, n_actions)
-        size = self._ledger.n_states, self._ledger.n_actions
+        self._store = CountStore(n_states, n_actions)
+        size = self._store.n_states, self._store.n_actions
         if initial is not None:
             initial = checks.frozen(checks.distribution("initial", initial, size[0]))
         if available is not None:
@@ -91,20 +91,20 @@ class Learner(Saveable):
         return {}
 
     def _prepare(self, task: Task, cells: Cells, replace: bool) -> list[Step]:
-        """The steps that give `task` these cells, all that it has. The ledger still has the old."""
+        """The steps that give `task` these cells, all that it has. The store still has the old."""
         return []
 
     def _tidy(self) -> None:
         """Upkeep after an update. Ctrl-C may cut it short, so it swaps in finished objects."""
 
     def _rebuild(self) -> None:
-        """The ledger is a new, larger one: replaces, and never alters, whatever depends on it."""
+        """The store is a new, larger one: replaces, and never alters, whatever depends on it."""
 
     def _learned_state(self) -> State:
         return {}
 
     def _restore_learned(self, state: State) -> None:
-        """The inverse of `_learned_state`, once the ledger is back."""
+        """The inverse of `_learned_state`, once the store is back."""
 
     def _estimate_for_scoring(self, task: Task | None, episodic: bool) -> Estimate:
         """`episodic` says whether the learned rows or those to be scored have an ending."""
@@ -112,7 +112,7 @@ class Learner(Saveable):
 
     def _tried(self, task: Task | None) -> NDArray:
         """For each pair, more than 0 if the task's model rests on any data there."""
-        return self._ledger.slots.visits
+        return self._store.slots.visits
 
     def _plan(self, task: Task | None, rewards: Floats | None) -> Plan:
         """What `policy` advises for a known task. `rewards` come from `_reward_table`."""
@@ -146,11 +146,11 @@ class Learner(Saveable):
 
     @property
     def n_states(self) -> int:
-        return self._ledger.n_states
+        return self._store.n_states
 
     @property
     def n_actions(self) -> int:
-        return self._ledger.n_actions
+        return self._store.n_actions
 
     @property
     def state_shape(self) -> tuple[int, ...]:
@@ -188,21 +188,21 @@ class Learner(Saveable):
     @property
     def tasks(self) -> list[Task]:
         """The tasks so far, in order of first arrival."""
-        return list(self._ledger.cells)
+        return list(self._store.cells)
 
     def visits(self, task: Task | None) -> NDArray[np.int64]:
         """(S, A) counts of the task's rows; with None, of all tasks' rows."""
         with self._lock:
             if task is None:
-                return self._ledger.slots.visits.reshape(self.n_states, self.n_actions).copy()
+                return self._store.slots.visits.reshape(self.n_states, self.n_actions).copy()
             return self.counts(task).visits
 
     def counts(self, task: Task | None) -> Counts:
         """The `Counts` of the task's rows; with None, of all tasks' rows."""
         with self._lock:
-            ledger, task = self._ledger, self._known(task)
-            cells = checks.frozen(ledger.pooled()) if task is None else ledger.cells[task]
-            size = ledger.n_states, ledger.n_actions
+            store, task = self._store, self._known(task)
+            cells = checks.frozen(store.pooled()) if task is None else store.cells[task]
+            size = store.n_states, store.n_actions
             return Counts(cells, *size, self.states, self.actions, self.has_rewards)
 
     # Learning
@@ -215,10 +215,10 @@ class Learner(Saveable):
         task = check_task(task)
         with self._lock:
             draft, batch = self._admit(transitions)
-            slots = draft._ledger.slots
+            slots = draft._store.slots
             n_slots = slots.n_slots
             try:
-                cells, steps = draft._ledger.prepare(task, batch, replace)
+                cells, steps = draft._store.prepare(task, batch, replace)
                 steps += draft._prepare(task, cells, replace)
             except BaseException:
                 slots.truncate(n_slots)
@@ -226,7 +226,7 @@ class Learner(Saveable):
             if draft is not self:
                 steps.append(partial(vars(self).update, vars(draft)))
             commit(steps)
-            self._ledger.tidy()
+            self._store.tidy()
             self._tidy()
         return self
 
@@ -250,25 +250,25 @@ class Learner(Saveable):
 
     def _admit(self, experience: Experience) -> tuple[Self, Cells]:
         """The experience's cells, and this learner or a draft of it that has room for them."""
-        ledger = self._ledger
-        coding, batch = self._coding.admit(experience, ledger.slots.n_slots > 0)
+        store = self._store
+        coding, batch = self._coding.admit(experience, store.slots.n_slots > 0)
         rewarded = has_rewards(experience) if len(batch) else self._has_rewards
         if self._has_rewards not in (None, rewarded):
             these, those = ("have", "had none") if rewarded else ("have no", "had them")
             raise ValueError(f"these rows {these} rewards, but the learner's earlier rows {those}")
-        episodic = ledger.episodic or has_ending(batch)
-        if coding is self._coding and episodic == ledger.episodic and rewarded == self._has_rewards:
+        episodic = store.episodic or has_ending(batch)
+        if coding is self._coding and episodic == store.episodic and rewarded == self._has_rewards:
             return self, batch
-        if coding.n_states < ledger.n_states and not (self._initial is self._available is None):
+        if coding.n_states < store.n_states and not (self._initial is self._available is None):
             raise ValueError(
-                f"initial or available is for {ledger.n_states} states, but the labels have "
+                f"initial or available is for {store.n_states} states, but the labels have "
                 f"{coding.n_states} combinations: give the learner n_states=log.n_states"
             )
         draft = object.__new__(type(self))
         vars(draft).update(vars(self), _coding=coding, _has_rewards=rewarded)
         shape = coding.n_states, coding.n_actions, episodic
-        if shape != (ledger.n_states, ledger.n_actions, ledger.episodic):
-            draft._ledger = ledger.grown(*shape)
+        if shape != (store.n_states, store.n_actions, store.episodic):
+            draft._store = store.grown(*shape)
             draft._rebuild()
         return draft, batch
 
@@ -301,7 +301,7 @@ class Learner(Saveable):
         """The policy of every task."""
         with self._lock:
             table = self._planning_rewards(rewards)
-            return {task: self._named_plan(task, table).policy for task in self._ledger.cells}
+            return {task: self._named_plan(task, table).policy for task in self._store.cells}
 
     def policy_table(self, *, rewards: Rewards = None) -> "pd.DataFrame":
         """Every task's policy, with labels: a row for each task and state.
@@ -320,7 +320,7 @@ class Learner(Saveable):
 
     def _policy_tables(self, rewards: Rewards, n_rows: int) -> Iterator["pd.DataFrame"]:
         """`policy_table` in one or more parts of about `n_rows`. Nothing may learn meanwhile."""
-        own, table = self._planning_rewards(rewards), PolicyTable(self._ledger, self._coding)
+        own, table = self._planning_rewards(rewards), PolicyTable(self._store, self._coding)
         tasks, step = self.tasks, max(n_rows // self.n_states, 1)
         for first in range(0, len(tasks) or 1, step):
             part = tasks[first : first + step]
@@ -339,14 +339,14 @@ class Learner(Saveable):
         checks.one_of("part", part, ("transitions", "rewards"))
         with self._lock:
             task = self._known(task)
-            coding, cells = self._coding.admit(transitions, self._ledger.slots.n_slots > 0)
+            coding, cells = self._coding.admit(transitions, self._store.slots.n_slots > 0)
             if part == "rewards" and not (self.has_rewards and has_rewards(transitions)):
                 raise ValueError("rewards cannot be scored: the rows have no reward column")
-            fitted = self._estimate_for_scoring(task, self._ledger.episodic or has_ending(cells))
+            fitted = self._estimate_for_scoring(task, self._store.episodic or has_ending(cells))
             return estimate.score(fitted, cells, coding.n_actions, part)
 
     def _known(self, task: Task | None) -> Task | None:
-        return None if task is None else known_task(task, self._ledger.cells)
+        return None if task is None else known_task(task, self._store.cells)
 
     def _reward_table(self, rewards: Rewards) -> Floats | None:
         """A user's rewards as a new (S, A) array."""
@@ -393,7 +393,7 @@ class Learner(Saveable):
 
     def _announce_endings(self) -> None:
         """Warns, once, of each state that is taken for an ending."""
-        new = sorted({*np.flatnonzero(self._ledger.dead_ends.endings).tolist()} - self._announced)
+        new = sorted({*np.flatnonzero(self._store.dead_ends.endings).tolist()} - self._announced)
         if new:
             self._announced = self._announced | {*new}
             names = self._coding.names("states")
@@ -408,19 +408,19 @@ class Learner(Saveable):
     ) -> MDP:
         """The estimate as an `MDP`, with new rows for the states that are never left."""
         model = self._model_as_fitted(fitted, task, rewards, untried)
-        if np.count_nonzero(self._ledger.slots.visits) == self._ledger.n_pairs:
+        if np.count_nonzero(self._store.slots.visits) == self._store.n_pairs:
             return model
         if untried is None:  # a sampling explorer names its own, and is about to leave such states
             self._announce_endings()
-        model = dead_ends.with_endings(model, self._ledger.dead_ends)
+        model = dead_ends.with_endings(model, self._store.dead_ends)
         if (untried or self._untried) == "avoid":
-            model = dead_ends.with_stops(model, self._ledger.dead_ends)
+            model = dead_ends.with_stops(model, self._store.dead_ends)
         return model
 
     def _model_as_fitted(
         self, fitted: Estimate, task: Task | None, rewards: Rewards, untried: str | None
     ) -> MDP:
-        shape = self._ledger.n_states, self._ledger.n_actions
+        shape = self._store.n_states, self._store.n_actions
         available = None if self._available is None else self.available
         if checks.one_of("untried", untried or self._untried, UNTRIED) == "avoid":
             tried = self._tried(task)
@@ -460,20 +460,20 @@ class Learner(Saveable):
                 "arguments": self._arguments(),
                 **self._coding.state(),
                 "has_rewards": self._has_rewards,
-                "ledger": self._ledger.state(),
+                "ledger": self._store.state(),
                 "learned": self._learned_state(),
             }
 
     @classmethod
     def _restore(cls, state: State) -> Self:
         learner = cls(**state["arguments"])
-        ledger = Ledger.restore(state["ledger"])
-        learner._coding = learner._coding.restored(state, ledger.n_states, ledger.n_actions)
+        store = CountStore.restore(state["ledger"])
+        learner._coding = learner._coding.restored(state, store.n_states, store.n_actions)
         learner._has_rewards = state["has_rewards"]
-        learner._ledger = ledger
+        learner._store = store
         learner._restore_learned(state["learned"])
         return learner
 
     def __repr__(self) -> str:
         size = f"n_states={self.n_states}, n_actions={self.n_actions}"
-        return f"<{type(self).__name__}({size}) with {len(self._ledger.cells)} tasks>"
+        return f"<{type(self).__name__}({size}) with {len(self._store.cells)} tasks>"

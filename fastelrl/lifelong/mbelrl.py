@@ -82,15 +82,15 @@ class MBELRL(Learner):
     def transition_basis(self) -> Floats:
         """L_p, (S*A*O, rank). A pair's O outcomes are the states and, in episodic data, ending."""
         with self._lock:
-            system, ledger = self._transitions.system, self._ledger
-            shape = ledger.n_pairs, ledger.n_outcomes, system.rank
+            system, store = self._transitions.system, self._store
+            shape = store.n_pairs, store.n_outcomes, system.rank
             checks.require_memory(8.0 * np.prod(shape, dtype=float), "transition_basis")
             stored, sizes = system.basis(), system.sizes()
             first, visited = np.cumsum(sizes) - sizes, sizes > 0
-            lumped = ledger.n_outcomes + 1 - sizes[visited]
+            lumped = store.n_outcomes + 1 - sizes[visited]
             basis = np.zeros(shape)
             basis[visited] = (stored[first[visited]] / np.sqrt(lumped)[:, None])[:, None]
-            cells, place = ledger.slots.cells(), ledger.slots.positions() + 1
+            cells, place = store.slots.cells(), store.slots.positions() + 1
             own = place < sizes[cells["pair"]]
             pair, outcome = cells["pair"][own], cells["outcome"][own]
             basis[pair, outcome] = stored[first[pair] + place[own]]
@@ -112,7 +112,7 @@ class MBELRL(Learner):
             return Codes(self._transitions.code(task), self._rewards.code(task))
 
     def _prepare(self, task: Task, cells: Cells, replace: bool) -> list[Step]:
-        system, old = self._transitions.system, self._ledger.cells.get(task)
+        system, old = self._transitions.system, self._store.cells.get(task)
         terms = self._transition_terms(system, cells)
         old_terms = None if old is None else self._transition_terms(system, old)
         old_rewards = None if old is None else kernels.reward_terms(old)
@@ -122,7 +122,7 @@ class MBELRL(Learner):
         ]
 
     def _transition_terms(self, system: System, cells: Cells) -> Terms:
-        slots, n_outcomes = self._ledger.slots, self._ledger.n_outcomes
+        slots, n_outcomes = self._store.slots, self._store.n_outcomes
         slot_of_cell = slots.reserve(cells)
         needed = kernels.bytes_needed(system, slots, cells, n_outcomes)
         checks.require_memory(needed, "MBELRL, with so many successors to a pair,")
@@ -136,7 +136,7 @@ class MBELRL(Learner):
             self._rebuild()
 
     def _rebuild(self) -> None:
-        cells, system = self._ledger.cells, self._empty_basis(0).system
+        cells, system = self._store.cells, self._empty_basis(0).system
         transitions = self._transitions.summed_into(
             system, lambda task: self._transition_terms(system, cells[task])
         )
@@ -146,7 +146,7 @@ class MBELRL(Learner):
         vars(self).update(_transitions=transitions, _rewards=rewards)
 
     def _empty_basis(self, part: int) -> SharedBasis:
-        n_pairs, sparsity = self._ledger.n_pairs, self._sparsity[part]
+        n_pairs, sparsity = self._store.n_pairs, self._sparsity[part]
         penalty = self._basis_penalty[part] or BASIS_PENALTY_TIMES_PAIRS / n_pairs
         return SharedBasis(
             System(n_pairs, self._ranks[part], penalty),
@@ -154,16 +154,16 @@ class MBELRL(Learner):
         )
 
     def _estimate(self, task: Task | None) -> Estimate:
-        ledger = self._ledger
+        store = self._store
         data, indptr, indices, spread, ending = kernels.predict_transitions(
             self._transitions.system,
-            ledger.slots,
+            store.slots,
             self._transitions.code(task),
-            ledger.n_states,
-            ledger.n_outcomes,
+            store.n_states,
+            store.n_outcomes,
         )
         rewards = kernels.predict_rewards(self._rewards.system, self._rewards.code(task))
-        return Estimate(Dynamics(ledger.n_states, data, indptr, indices, spread), rewards, ending)
+        return Estimate(Dynamics(store.n_states, data, indptr, indices, spread), rewards, ending)
 
     def _settings(self) -> dict[str, Any]:
         return {

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastelrl.checks import Floats
+from fastelrl.lifelong.count_store import CountStore
 from fastelrl.lifelong.intake import Coding
-from fastelrl.lifelong.ledger import Ledger
 from fastelrl.mdp.counts import sum_by
 from fastelrl.tasks import Task
 
@@ -29,8 +29,8 @@ class Plan(Protocol):
 class PolicyTable:
     """Builds the rows of any tasks, from what all tasks' rows have in common."""
 
-    def __init__(self, ledger: Ledger, coding: Coding) -> None:
-        self._ledger = ledger
+    def __init__(self, store: CountStore, coding: Coding) -> None:
+        self._store = store
         self._n_named = len(coding.states) if coding.states else coding.n_states
         states = coding.names("states")[: self._n_named]
         headings = coding.headings("states")
@@ -41,27 +41,27 @@ class PolicyTable:
                 zip(headings, map(label_index, zip(*states, strict=True)), strict=True)
             )
         self._actions = label_index(coding.names("actions"))
-        self._pooled = ledger.slots.visits.reshape(ledger.n_states, ledger.n_actions)
+        self._pooled = store.slots.visits.reshape(store.n_states, store.n_actions)
         # Labels such as "won", which no row left or carried on to, are terminal states.
-        self._terminal = np.zeros(ledger.n_states, bool)
-        if coding.states is not None and ledger.episodic:
-            self._terminal = ~ledger.dead_ends.known & ~ledger.dead_ends.stops
+        self._terminal = np.zeros(store.n_states, bool)
+        if coding.states is not None and store.episodic:
+            self._terminal = ~store.dead_ends.known & ~store.dead_ends.stops
 
     def rows(self, tasks: Sequence[Task], plans: Iterable[tuple[Plan, NDArray]]) -> "pd.DataFrame":
         """One row for each task and state, from each task's plan and usual actions."""
         import pandas as pd
 
-        ledger, shown = self._ledger, slice(self._n_named)
+        store, shown = self._store, slice(self._n_named)
         actions, usual, visits = np.empty((3, len(tasks), self._n_named), np.int64)
         values = np.empty(actions.shape)
         for row, (task, (plan, habit)) in enumerate(zip(tasks, plans, strict=True)):
-            cells = ledger.cells[task]
+            cells = store.cells[task]
             actions[row], usual[row], values[row] = (
                 plan.policy[shown],
                 habit[shown],
                 plan.values[shown],
             )
-            visits[row] = sum_by(cells["pair"] // ledger.n_actions, cells["count"], self._n_named)[
+            visits[row] = sum_by(cells["pair"] // store.n_actions, cells["count"], self._n_named)[
                 shown
             ]
         values[:, self._terminal[shown]] = 0

@@ -11,8 +11,8 @@ from typing import NamedTuple, Self
 from fastelrl.lifelong.bayesian.basis import Basis
 from fastelrl.lifelong.bayesian.constants import FIRST_TASKS
 from fastelrl.lifelong.bayesian.layout import Layout
+from fastelrl.lifelong.count_store import NO_CELLS, CountStore, pack_cells, unpack_cells
 from fastelrl.lifelong.intake import Coding
-from fastelrl.lifelong.ledger import NO_CELLS, Ledger, pack_cells, unpack_cells
 from fastelrl.mdp.counts import Cells
 from fastelrl.storage import State
 from fastelrl.tasks import Task, known_task
@@ -47,7 +47,7 @@ class Progress(NamedTuple):
 
 @dataclass(eq=False)
 class Checkpoint:
-    """The counts at one moment: the ledger's, but for the tasks that have been updated since.
+    """The counts at one moment: the store's, but for the tasks that have been updated since.
 
     Attributes:
         earlier: The cells that those tasks had then.
@@ -60,11 +60,11 @@ class Checkpoint:
     _fit: tuple[Layout, dict[Task, int]] | None = None
 
     def fitted(
-        self, ledger: Ledger, has_rewards: bool, max_rank: int
+        self, store: CountStore, has_rewards: bool, max_rank: int
     ) -> tuple[Layout, dict] | None:
         """The basis' layout, and each task's place in its fit; None if there were no rows."""
         if self._fit is None:
-            cells = ledger.cells | self.earlier
+            cells = store.cells | self.earlier
             # In order of their rows, so that neither their names nor their order of arrival matter.
             tasks = sorted((t for t in cells if len(cells[t])), key=lambda t: _content(cells[t]))
             if tasks:
@@ -78,15 +78,15 @@ class Checkpoint:
         return {"progress": self.progress, **changed}
 
     @classmethod
-    def restore(cls, state: State, ledger: Ledger, coding: Coding) -> Self:
+    def restore(cls, state: State, store: CountStore, coding: Coding) -> Self:
         # Format 1 counts the tasks that there were, in place of listing the later ones.
         earlier = dict.fromkeys(
-            list(ledger.cells)[state.get("n_tasks", len(ledger.cells)) :], NO_CELLS
+            list(store.cells)[state.get("n_tasks", len(store.cells)) :], NO_CELLS
         )
-        parts = unpack_cells(state, ledger.n_states, ledger.n_actions)
+        parts = unpack_cells(state, store.n_states, store.n_actions)
         for task, cells in zip(state["changed"], parts, strict=True):
-            earlier[known_task(task, ledger.cells)] = cells
-        return cls(Progress(*map(float, state["progress"])), coding, ledger.episodic, earlier)
+            earlier[known_task(task, store.cells)] = cells
+        return cls(Progress(*map(float, state["progress"])), coding, store.episodic, earlier)
 
 
 def _content(cells: Cells) -> tuple:

@@ -18,9 +18,9 @@ from fastelrl.lifelong.bayesian.constants import ONLINE_GROWTH, SETTLED_GROWTH
 from fastelrl.lifelong.bayesian.outlook import Outlook
 from fastelrl.lifelong.bayesian.posterior import Posterior
 from fastelrl.lifelong.bayesian.stack import Stack
+from fastelrl.lifelong.count_store import NO_CELLS
 from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.learner import Learner, Rewards
-from fastelrl.lifelong.ledger import NO_CELLS
 from fastelrl.lifelong.table import Plan
 from fastelrl.mdp.counts import Cells, StateSize
 from fastelrl.mdp.model import MDP
@@ -148,7 +148,7 @@ class Hierarchical(Learner):
         lines, seed = [], np.random.default_rng(rng).integers(2**63)
         with self._lock:
             table = self._planning_rewards(rewards)
-            for task in self._ledger.cells:
+            for task in self._store.cells:
                 outlook, visits = self._outlook(task, table), self.visits(task)
                 plan, same_draws = self._advice(task, outlook), np.random.default_rng(seed)
                 result = outlook.assess(self._chances(outlook, plan), None, same_draws, N_DRAWS)
@@ -176,7 +176,7 @@ class Hierarchical(Learner):
                 optimum = solve(outlook.model, tol=None).policy
         if self._confidence is None or not self._is_cautious:
             return optimum
-        return outlook.plan(self._confidence, self._ledger.dead_ends.known)
+        return outlook.plan(self._confidence, self._store.dead_ends.known)
 
     def _outlook(self, task: Task | None, rewards: Floats | None) -> Outlook:
         posterior = self._posterior(task)
@@ -187,7 +187,7 @@ class Hierarchical(Learner):
         starts = (
             partial(logged.starts, posterior) if self._initial is None else lambda: model.initial
         )
-        dead_ends = self._ledger.dead_ends
+        dead_ends = self._store.dead_ends
         exact = dead_ends.endings | (dead_ends.stops & (self._untried == "avoid"))
         return Outlook(posterior, model, practice, starts, exact, rewards is None)
 
@@ -206,8 +206,8 @@ class Hierarchical(Learner):
         """None while no task has any rows."""
         if checkpoint is None:
             checkpoint = self._online if task is None or task == self._latest else self._settled
-        cells = NO_CELLS if task is None else self._ledger.cells[task]
-        arguments = self._ledger, self.has_rewards, self._max_rank
+        cells = NO_CELLS if task is None else self._store.cells[task]
+        arguments = self._store, self.has_rewards, self._max_rank
         fitted = checkpoint.fitted(*arguments)
         if fitted is not None and not fitted[0].basis.covers(cells):
             fitted = (checkpoint := self._mark(self._progress)).fitted(*arguments)
@@ -223,7 +223,7 @@ class Hierarchical(Learner):
         return self._without_rows(0.0) if posterior is None else posterior.estimate()
 
     def _estimate_for_scoring(self, task: Task | None, episodic: bool) -> Estimate:
-        posterior, visits = self._posterior(task), self._ledger.slots.visits
+        posterior, visits = self._posterior(task), self._store.slots.visits
         if posterior is None:
             return self._without_rows(0.0, episodic)
         # As Good and Turing found, new outcomes are about as common as those seen once.
@@ -232,7 +232,7 @@ class Hierarchical(Learner):
         return posterior.estimate(strength / (strength + visits + 1), episodic)
 
     def _without_rows(self, rewards: Floats | float, episodic: bool = False) -> Estimate:
-        anywhere, episodic = np.ones(self._ledger.n_pairs), episodic or self._ledger.episodic
+        anywhere, episodic = np.ones(self._store.n_pairs), episodic or self._store.episodic
         return Estimate.from_cells(
             NO_CELLS, anywhere[:0], anywhere, anywhere * rewards, self.n_states, episodic
         )
@@ -240,14 +240,14 @@ class Hierarchical(Learner):
     # Checkpoints
 
     def _mark(self, progress: Progress) -> Checkpoint:
-        return Checkpoint(progress, self._coding, self._ledger.episodic)
+        return Checkpoint(progress, self._coding, self._store.episodic)
 
     def _prepare(self, task: Task, cells: Cells, replace: bool) -> list[Step]:
-        ledger, online, settled = self._ledger, self._online, self._settled
-        old = ledger.cells.get(task, NO_CELLS)
-        progress = self._progress.after(old, cells, ledger.slots.n_slots)
+        store, online, settled = self._store, self._online, self._settled
+        old = store.cells.get(task, NO_CELLS)
+        progress = self._progress.after(old, cells, store.slots.n_slots)
         void = replace and any(len(each.earlier.get(task, old)) for each in (online, settled))
-        void |= online.coding is not self._coding or online.episodic != ledger.episodic
+        void |= online.coding is not self._coding or online.episodic != store.episodic
         if void or progress.has_outgrown(online.progress, ONLINE_GROWTH):
             online = settled = self._mark(progress)
         elif progress.has_outgrown(settled.progress, SETTLED_GROWTH):
@@ -271,7 +271,7 @@ class Hierarchical(Learner):
 
     def _restore_learned(self, state: State) -> None:
         saved = [
-            Checkpoint.restore(each, self._ledger, self._coding) for each in state["checkpoints"]
+            Checkpoint.restore(each, self._store, self._coding) for each in state["checkpoints"]
         ]
         self._online, self._settled = saved[0], saved[-1]
         self._progress = Progress(*map(float, state["progress"]))

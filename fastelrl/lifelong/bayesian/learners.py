@@ -76,12 +76,12 @@ class BayesianMBELRL(Hierarchical):
         A pair's O outcomes are the states and, in episodic data, ending.
         """
         with self._lock:
-            ledger = self._ledger
-            n_numbers = float(ledger.n_pairs) * ledger.n_outcomes * (1 + self.rank)
+            store = self._store
+            n_numbers = float(store.n_pairs) * store.n_outcomes * (1 + self.rank)
             checks.require_memory(32 * n_numbers, "transition_basis")
             models = self._near_code_0()
             tables = [np.column_stack([each.dynamics.to_dense(), each.ending]) for each in models]
-            return _linearised([table[:, : ledger.n_outcomes].ravel() for table in tables])
+            return _linearised([table[:, : store.n_outcomes].ravel() for table in tables])
 
     @property
     def reward_basis(self) -> Floats:
@@ -103,15 +103,15 @@ class BayesianMBELRL(Hierarchical):
         """
         rng = np.random.default_rng(rng)
         with self._lock:
-            task, ledger = self._known(task), self._ledger
+            task, store = self._known(task), self._store
             if posterior := self._posterior(task):
-                elsewhere = rng.beta(LEAST_NOVELTY, np.maximum(ledger.slots.visits, LEAST_NOVELTY))
-                drawn = posterior.draw(rng, elsewhere, ledger.episodic)
+                elsewhere = rng.beta(LEAST_NOVELTY, np.maximum(store.slots.visits, LEAST_NOVELTY))
+                drawn = posterior.draw(rng, elsewhere, store.episodic)
                 if not np.ptp(drawn.rewards):  # what nobody has tried may still pay otherwise
-                    untried = ledger.slots.visits == 0
+                    untried = store.slots.visits == 0
                     drawn.rewards[untried] += rng.standard_normal(untried.sum())
             else:
-                drawn = self._without_rows(rng.standard_normal(ledger.n_pairs))
+                drawn = self._without_rows(rng.standard_normal(store.n_pairs))
             return self._build_model(drawn, task, untried="allow")
 
     def _near_code_0(self) -> list[Estimate]:

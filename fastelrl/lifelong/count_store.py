@@ -19,7 +19,7 @@ from fastelrl.tasks import Task, check_task
 NO_CELLS: Cells = checks.frozen(np.empty(0, CELL))
 
 
-class Ledger:
+class CountStore:
     """Each task's cells, and their pool. Its size and `episodic` are fixed: see `grown`.
 
     Attributes:
@@ -69,8 +69,8 @@ class Ledger:
         return find_dead_ends(self.slots.cells(), departures)
 
     def grown(self, n_states: int, n_actions: int, episodic: bool) -> Self:
-        """A new ledger with the same counts, and room for more."""
-        ledger = type(self)(n_states, n_actions, episodic)
+        """A new store with the same counts, and room for more."""
+        store = type(self)(n_states, n_actions, episodic)
         added, pool = n_actions - self.n_actions, self.slots.state()
 
         def widened(cells: Cells) -> Cells:
@@ -78,9 +78,9 @@ class Ledger:
             cells["pair"] += cells["pair"] // self.n_actions * added
             return checks.frozen(cells)
 
-        ledger.cells.update({t: widened(c) for t, c in self.cells.items()} if added else self.cells)
-        ledger.slots.restore(widened(pool["cells"]), pool["wear"])
-        return ledger
+        store.cells.update({t: widened(c) for t, c in self.cells.items()} if added else self.cells)
+        store.slots.restore(widened(pool["cells"]), pool["wear"])
+        return store
 
     def state(self) -> State:
         return {
@@ -94,13 +94,13 @@ class Ledger:
 
     @classmethod
     def restore(cls, state: State) -> Self:
-        ledger = cls(state["n_states"], state["n_actions"], bool(state["episodic"]))
-        size = ledger.n_states, ledger.n_actions
+        store = cls(state["n_states"], state["n_actions"], bool(state["episodic"]))
+        size = store.n_states, store.n_actions
         pool = state["pool"]
-        ledger.slots.restore(check_cells(pool["cells"], *size, ordered=False), pool["wear"])
+        store.slots.restore(check_cells(pool["cells"], *size, ordered=False), pool["wear"])
         tasks = map(check_task, state["tasks"])
-        ledger.cells.update(zip(tasks, unpack_cells(state, *size), strict=True))
-        return ledger
+        store.cells.update(zip(tasks, unpack_cells(state, *size), strict=True))
+        return store
 
 
 def pack_cells(parts: Collection[Cells]) -> State:
