@@ -10,7 +10,7 @@ from typing import Any, Self, TypeAlias
 
 import numpy as np
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 # Values are arrays, anything that JSON holds, or dicts and lists of these.
 State: TypeAlias = dict[str, Any]
