@@ -3,6 +3,7 @@
 from abc import abstractmethod
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastelrl.lifelong.count_store import NO_CELLS
 from fastelrl.lifelong.estimate import Estimate
@@ -45,10 +46,8 @@ class IndependentMLE(_MLE):
     def _cells_for(self, task: Task | None) -> Cells:
         return NO_CELLS if task is None else self._store.cells[task]
 
-    def _tried(self, task: Task | None) -> np.ndarray:
-        tried = np.zeros(self._store.n_pairs, bool)
-        tried[self._cells_for(task)["pair"]] = True
-        return tried
+    def _supporting_visits(self, task: Task | None) -> NDArray[np.int64]:
+        return self._current_visits(task)
 
 
 class PooledMLE(_MLE):

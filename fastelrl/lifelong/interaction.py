@@ -92,7 +92,7 @@ def _explore(
 ) -> tuple[Guide, int]:
     """The next plan, and the most steps to follow it for."""
     name = exploration.name_or_none(learner, task)
-    sample_model = getattr(learner, "sample_model", None)
+    sample_model = learner.sample_model if learner.has_posterior else None
     model = (
         sample_model(name, rng)
         if sample_model

@@ -15,13 +15,13 @@ from numpy.typing import ArrayLike, NDArray
 from fastelrl import checks
 from fastelrl._kernels.cells import has_ending
 from fastelrl.atomic import Step, commit
-from fastelrl.checks import Flags, Floats
+from fastelrl.checks import Flags, Floats, Seed
 from fastelrl.lifelong import dead_ends, estimate
-from fastelrl.lifelong.count_store import CountStore
+from fastelrl.lifelong.count_store import NO_CELLS, CountStore
 from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.intake import Coding, Experience, all_labels, has_rewards
 from fastelrl.lifelong.table import Plan, PolicyTable
-from fastelrl.mdp.counts import Cells, Counts, StateSize, check_shape
+from fastelrl.mdp.counts import Cells, Counts, StateSize, check_shape, sum_by
 from fastelrl.mdp.labels import Label, bins_of
 from fastelrl.mdp.model import MDP, require_an_action
 from fastelrl.planning import solve
@@ -51,7 +51,12 @@ class Learner(Saveable):
         untried: With "avoid", a model offers no action that the learner has no data on, in a state
             where it has data on another, and a state where logs only stop is worth as little as
             the worst known one. With "allow", it offers them all, as the paper does.
+
+    Attributes:
+        has_posterior: Whether the learner has `sample_model`, by which `interact` can explore.
     """
+
+    has_posterior = False
 
     def __init__(
         self,
@@ -90,9 +95,17 @@ class Learner(Saveable):
         """The subclass's own keyword arguments."""
         return {}
 
-    def _prepare(self, task: Task, cells: Cells, replace: bool) -> list[Step]:
-        """The steps that give `task` these cells, all that it has. The store still has the old."""
+    def _prepare(
+        self, task: Task, cells: Cells, batch: Cells, experience: Experience, replace: bool
+    ) -> list[Step]:
+        """The steps that give `task` these cells, all that it has. The store still has the old.
+
+        `batch` is the new rows' cells, and `experience` those rows in the user's own codes.
+        """
         return []
+
+    def _carry_over(self, fresh: Self) -> None:
+        """Gives `fresh`, which has just learned the rows of `fit`, what else this one was given."""
 
     def _tidy(self) -> None:
         """Upkeep after an update. Ctrl-C may cut it short, so it swaps in finished objects."""
@@ -110,9 +123,19 @@ class Learner(Saveable):
         """`episodic` says whether the learned rows or those to be scored have an ending."""
         return self._estimate(task)
 
-    def _tried(self, task: Task | None) -> NDArray:
-        """For each pair, more than 0 if the task's model rests on any data there."""
-        return self._store.slots.visits
+    def _current_cells(self, task: Task) -> Cells:
+        """The cells on which a known task's model rests: all of its own, unless it has changed."""
+        return self._store.cells[task]
+
+    def _current_visits(self, task: Task | None) -> NDArray[np.int64]:
+        """(S, A) rows in `_current_cells`; zeros for a new task."""
+        cells = NO_CELLS if task is None else self._current_cells(task)
+        visits = sum_by(cells["pair"], cells["count"], self._store.n_pairs)
+        return visits.astype(np.int64).reshape(self.n_states, self.n_actions)
+
+    def _supporting_visits(self, task: Task | None) -> NDArray[np.int64]:
+        """(S, A) rows, of any task, on which the task's model rests. It must not be changed."""
+        return self._store.slots.visits.reshape(self.n_states, self.n_actions)
 
     def _plan(self, task: Task | None, rewards: Floats | None) -> Plan:
         """What `policy` advises for a known task. `rewards` come from `_reward_table`."""
@@ -121,7 +144,7 @@ class Learner(Saveable):
 
     def _usual_actions(self, task: Task) -> NDArray[np.intp]:
         """(S,) the task's commonest action in each state. All tasks' rows break ties."""
-        own = self.visits(task)
+        own = self._current_visits(task)
         return np.where(own == own.max(axis=1, keepdims=True), self.visits(None), -1).argmax(axis=1)
 
     # Settings and contents
@@ -219,7 +242,7 @@ class Learner(Saveable):
             n_slots = slots.n_slots
             try:
                 cells, steps = draft._store.prepare(task, batch, replace)
-                steps += draft._prepare(task, cells, replace)
+                steps += draft._prepare(task, cells, batch, transitions, replace)
             except BaseException:
                 slots.truncate(n_slots)
                 raise
@@ -239,6 +262,7 @@ class Learner(Saveable):
                 fresh.partial_fit(task, transitions)
             except ValueError as error:
                 raise ValueError(f"task {task!r}: {error}") from None
+        self._carry_over(fresh)
         fresh._finish_fit()
         fresh._announce_endings()
         with self._lock:
@@ -288,6 +312,10 @@ class Learner(Saveable):
         with self._lock:
             task = self._known(task)
             return self._build_model(self._estimate(task), task, rewards, untried)
+
+    def sample_model(self, task: Task | None, rng: Seed = None) -> MDP:
+        """An `MDP` drawn from the task's posterior. Only a learner that `has_posterior` has one."""
+        raise TypeError(f"{type(self).__name__} has no posterior to draw from: use BayesianMBELRL")
 
     def policy(self, task: Task | None, *, rewards: Rewards = None) -> NDArray[np.int64]:
         """(S,) advised actions: those that are optimal in `model(task, rewards=rewards)`.
@@ -423,10 +451,10 @@ class Learner(Saveable):
         shape = self._store.n_states, self._store.n_actions
         available = None if self._available is None else self.available
         if checks.one_of("untried", untried or self._untried, UNTRIED) == "avoid":
-            tried = self._tried(task)
-            if np.count_nonzero(tried) < tried.size:
+            visits = self._supporting_visits(task)
+            if np.count_nonzero(visits) < visits.size:
                 available = self.available
-                tried = (tried.reshape(shape) > 0) & available
+                tried = (visits > 0) & available
                 available &= tried | ~tried.any(axis=1, keepdims=True)
         own = self._reward_table(rewards)
         initial = self._initial

@@ -18,6 +18,7 @@ from fastelrl.atomic import Step
 from fastelrl.checks import Floats
 from fastelrl.ella.basis import MAX_RANK, SharedBasis, Sparsity
 from fastelrl.lifelong.estimate import Estimate
+from fastelrl.lifelong.intake import Experience
 from fastelrl.lifelong.learner import Learner
 from fastelrl.mdp.counts import Cells, Counts, StateSize, check_cells
 from fastelrl.mdp.dynamics import Dynamics
@@ -111,7 +112,9 @@ class MBELRL(Learner):
             task = self._known(task)
             return Codes(self._transitions.code(task), self._rewards.code(task))
 
-    def _prepare(self, task: Task, cells: Cells, replace: bool) -> list[Step]:
+    def _prepare(
+        self, task: Task, cells: Cells, batch: Cells, experience: Experience, replace: bool
+    ) -> list[Step]:
         system, old = self._transitions.system, self._store.cells.get(task)
         terms = self._transition_terms(system, cells)
         old_terms = None if old is None else self._transition_terms(system, old)

@@ -20,6 +20,7 @@ from fastelrl.lifelong.bayesian.posterior import Posterior
 from fastelrl.lifelong.bayesian.stack import Stack
 from fastelrl.lifelong.count_store import NO_CELLS
 from fastelrl.lifelong.estimate import Estimate
+from fastelrl.lifelong.intake import Experience
 from fastelrl.lifelong.learner import Learner, Rewards
 from fastelrl.lifelong.table import Plan
 from fastelrl.mdp.counts import Cells, StateSize
@@ -242,7 +243,9 @@ class Hierarchical(Learner):
     def _mark(self, progress: Progress) -> Checkpoint:
         return Checkpoint(progress, self._coding, self._store.episodic)
 
-    def _prepare(self, task: Task, cells: Cells, replace: bool) -> list[Step]:
+    def _prepare(
+        self, task: Task, cells: Cells, batch: Cells, experience: Experience, replace: bool
+    ) -> list[Step]:
         store, online, settled = self._store, self._online, self._settled
         old = store.cells.get(task, NO_CELLS)
         progress = self._progress.after(old, cells, store.slots.n_slots)

@@ -41,6 +41,8 @@ class BayesianMBELRL(Hierarchical):
     See `Learner` for the other arguments and methods.
     """
 
+    has_posterior = True
+
     def __init__(
         self,
         n_states: StateSize,
