@@ -85,6 +85,16 @@ def _split(log: Log[Transitions], share: float, rng: np.random.Generator) -> tup
     train, test = {}, {}
     for task, rows in log.tasks.items():
         checks.instance_of(f"log.tasks[{task!r}]", rows, Transitions)
+        # A held-out row may be of any time, so the learners model all of them as one period.
+        rows = Transitions.from_parts(
+            rows.state,
+            rows.action,
+            rows.reward,
+            rows.next_state,
+            rows.terminated,
+            rows.states,
+            rows.actions,
+        )
         held = rng.permutation(len(rows)) < min(ceil(share * len(rows)), len(rows) - 1)
         train[task] = rows[~held]
         if held.any():

@@ -81,6 +81,7 @@ def read_log(
     The columns are `task`, `state`, `action`, `next_state` and, if the log has them, `reward` and
     `terminated`. Without `next_state`, it is taken from the next row of the same task, `unit` and
     `episode`: in the order of `time` if that is named, and up to a `terminated` or `truncated` row.
+    A `time` that runs on across a task's episodes is kept, and gives the rows their `periods`.
 
     Args:
         source: A DataFrame, or the path of an .xlsx workbook, a Parquet file or folder, or a text
@@ -104,7 +105,7 @@ def read_log(
     from fastelrl.io.rows import join, select, spans, stable_order
 
     rows = reader.read(lambda steps: join(list(steps)), ordered=True)
-    tasks, states, actions = reader.numberings()
+    (tasks, states, actions), summary = reader.numberings(), reader.summary()
     if "row" in rows:
         rows = select(rows, np.argsort(rows.pop("row"), kind="stable"))
     task = tasks.codes.take(rows.pop("task"))
@@ -117,12 +118,11 @@ def read_log(
         rows["terminated"],
         states.labels,
         actions.labels,
+        rows["time"] if summary.is_timed else None,
     )
     parts = (everything[span] for span in spans(task, len(tasks.labels)))
     by_task = dict(zip(tasks.labels, parts, strict=True))
-    return Log(
-        by_task, states.labels, actions.labels, len(task), "reward" in rows, reader.summary()
-    )
+    return Log(by_task, states.labels, actions.labels, len(task), "reward" in rows, summary)
 
 
 def count_log(
@@ -146,7 +146,7 @@ def count_log(
     reader = _open(**locals())
     from fastelrl.io.tally import tally
 
-    return _counted(reader, [reader.read(tally, ordered=False)])[0]
+    return _counted(reader, [reader.read(tally, ordered=False)], has_periods=True)[0]
 
 
 def count_apart(source: Table, *, share: float, seed: int, **options: Any) -> list[Log[Counts]]:
@@ -155,15 +155,16 @@ def count_apart(source: Table, *, share: float, seed: int, **options: Any) -> li
     from fastelrl.io.tally import tally
 
     def marked(chunks: Iterator["Rows"]) -> Iterator["Rows"]:
-        """Each task stands for two, and the odd one is held out."""
+        """Each task stands for two, and the odd one is held out. Neither has periods."""
         rng = np.random.default_rng(seed)
         for steps in chunks:
+            steps.pop("time", None)
             yield steps | {"task": 2 * steps["task"] + (rng.random(length(steps)) < share)}
 
     reader = _open(source, **options)
     totals = reader.read(lambda chunks: tally(marked(chunks)), ordered=False)
     totals["task"], held = np.divmod(totals["task"], 2)
-    return _counted(reader, [select(totals, held == part) for part in (0, 1)])
+    return _counted(reader, [select(totals, held == part) for part in (0, 1)], has_periods=False)
 
 
 def _open(source: Table, **options: Any) -> "Reader":
@@ -172,18 +173,18 @@ def _open(source: Table, **options: Any) -> "Reader":
     return Reader(source, Options(**options))
 
 
-def _counted(reader: "Reader", parts: list["Rows"]) -> list[Log[Counts]]:
+def _counted(reader: "Reader", parts: list["Rows"], *, has_periods: bool) -> list[Log[Counts]]:
     from fastelrl.io.tally import split_by_task
 
-    tasks, states, actions = reader.numberings()
+    (tasks, states, actions), summary = reader.numberings(), reader.summary()
     return [
         Log(
-            split_by_task(totals, tasks, states, actions),
+            split_by_task(totals, tasks, states, actions, has_periods and summary.is_timed),
             states.labels,
             actions.labels,
             int(totals["count"].sum()),
             "mean" in totals,
-            reader.summary(),
+            summary,
         )
         for totals in parts
     ]

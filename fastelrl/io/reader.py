@@ -22,6 +22,7 @@ from fastelrl.io.sources import Chunk, ExcelSource, FrameSource, ParquetSource, 
 from fastelrl.io.spacing import Spacing
 from fastelrl.io.summary import Summary
 from fastelrl.io.text import TextSource
+from fastelrl.io.timeline import Starts
 from fastelrl.io.times import Reread
 
 Result = TypeVar("Result")
@@ -106,7 +107,12 @@ class Reader:
             self._linker.n_series if layout.links_rows else None,
             self._n_endings,
             {cause: int(n_rows) for cause, n_rows in left_out.items()},
+            self._starts is not None
+            and not self._starts.time_restarts(self._n_endings, self._has_dates()),
         )
+
+    def _has_dates(self) -> bool:
+        return self._decoder.clocks[self._layout.roles["time"][0]].has_dates
 
     def _number(self, role: str, *others: str) -> Numbering:
         used = [np.flatnonzero(self._used[name]) for name in (role, *others)]
@@ -128,17 +134,18 @@ class Reader:
                 self._n_reported = n_rows
 
     def _steps(self) -> Iterator[Rows]:
-        layout, clocks = self._layout, self._decoder.clocks
+        layout = self._layout
         self._used = {role: np.zeros(0, bool) for role in self._decoder.labels}
         self._n_rows = self._n_steps = self._n_endings = 0
         self._origins: np.ndarray | None = None
+        self._starts = Starts(layout) if "time" in layout.roles else None
         self._spacing.restart()
         self._linker = Linker(
             self._spacing,
             "episode" in layout.roles,
             bool(self._options.missing),
             self._refusal,
-            lambda: clocks[layout.roles["time"][0]].has_dates,
+            self._has_dates,
         )
         chunks = self._sorted(self._rows()) if self._sorts else self._rows()
         for steps in self._linker.link(chunks) if layout.links_rows else map(self._whole, chunks):
@@ -153,6 +160,8 @@ class Reader:
         for rows in self._decoder.decode(self._chunks()):
             self._n_rows += length(rows)
             self._note_labels(rows, "task")
+            if self._starts is not None:
+                self._starts.note(rows)
             self._check_repeats(LEVELS_FOR_EARLY_REFUSAL)
             yield rows
         if not self._n_rows + self._decoder.n_unplaced:

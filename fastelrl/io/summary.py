@@ -15,6 +15,8 @@ class Summary:
             `next_state`.
         n_endings: The steps that end an episode.
         left_out: The number of rows that gave no step, by cause.
+        is_timed: Whether `time` orders each task's steps, so that they have `periods`. A time that
+            restarts in each episode does not.
     """
 
     columns: dict[str, list[Hashable]]
@@ -22,3 +24,4 @@ class Summary:
     n_series: int | None
     n_endings: int
     left_out: dict[str, int]
+    is_timed: bool = False

@@ -1,9 +1,10 @@
 """Counting the rows of all tasks together, while their labels are still coming in."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
+from fastelrl import checks
 from fastelrl._kernels.cells import CELL
 from fastelrl.io.labels import Numbering
 from fastelrl.io.rows import (
@@ -16,30 +17,43 @@ from fastelrl.io.rows import (
     spans,
     stable_order,
 )
-from fastelrl.mdp.counts import ENDING, Counts, check_size
+from fastelrl.io.timeline import Timeline
+from fastelrl.mdp.counts import ENDING, Cells, Counts, PeriodCells, check_size
 from fastelrl.mdp.labels import Label
 
-KEYS = ("task", "state", "action", "outcome")
+KEYS = ("block", "state", "action", "outcome")
 
 
 def tally(chunks: Iterable[Rows]) -> Rows:
-    """For each task, state, action and outcome: the count, and the rewards' mean and scatter."""
-    parts: list[Rows] = []
-    for rows in chunks:
-        part = {name: rows[name] for name in ("task", "state", "action")}
-        part["outcome"] = np.where(rows["terminated"], ENDING, rows["next_state"])
-        part["count"] = np.ones(length(rows))
-        if "reward" in rows:
-            part |= {"mean": rows["reward"], "scatter": np.zeros(length(rows))}
-        parts.append(part)
+    """For each block, state, action and outcome: the count, and the rewards' mean and scatter.
+
+    A block is a `task`, or if the steps have times, one of its periods, in the order of time.
+    """
+    timeline, totals = Timeline(), None
+    held: list[Rows] = []
+    for steps in chunks:
         # Pooling only when the entries have doubled keeps the time linear however many differ.
-        if len(parts) == 1 or sum(map(length, parts)) >= 2 * length(parts[0]):
-            parts = [_pool(join(parts))]
-    return parts[0] if len(parts) == 1 else _pool(join(parts))
+        if held and (totals is None or sum(map(length, held)) >= length(totals)):
+            totals, held = _add(totals, join(held), timeline, final=False), []
+        held.append(steps)
+    return _add(totals, join(held), timeline, final=True)
+
+
+def _add(totals: Rows | None, steps: Rows, timeline: Timeline, *, final: bool) -> Rows:
+    part = {name: steps[name] for name in ("task", "state", "action")}
+    part["block"] = steps["task"]
+    part["outcome"] = np.where(steps["terminated"], ENDING, steps["next_state"])
+    part["count"] = np.ones(length(steps))
+    if "reward" in steps:
+        part |= {"mean": steps["reward"], "scatter": np.zeros(length(steps))}
+    if "time" in steps:
+        renumbered, part["block"] = timeline.add(steps["task"], steps["time"], final=final)
+        totals = totals and totals | {"block": renumbered[totals["block"]]}
+    return _pool(part if totals is None else join([totals, part]))
 
 
 def split_by_task(
-    totals: Rows, tasks: Numbering, states: Numbering, actions: Numbering
+    totals: Rows, tasks: Numbering, states: Numbering, actions: Numbering, is_timed: bool
 ) -> dict[Label, Counts]:
     n_states, n_actions = check_size(len(states.labels), len(actions.labels))
     totals = totals | {
@@ -48,20 +62,36 @@ def split_by_task(
         "action": actions.codes[totals["action"]],
         "outcome": np.append(states.codes, np.int32(ENDING))[totals["outcome"]],
     }
-    pair = totals["state"].astype(np.int64) * n_actions + totals["action"]
-    order = np.argsort(pair * (n_states + 1) + totals["outcome"])
-    totals = select(totals, order[stable_order(totals["task"][order])])
-    if np.logical_and.reduce([totals[name][1:] == totals[name][:-1] for name in KEYS]).any():
-        totals = _pool(totals)  # two spellings of a label have become one
-    totals["pair"] = totals["state"] * n_actions + totals["action"]
-    cells = np.zeros(length(totals), CELL)
-    for name in totals.keys() & set(CELL.names or ()):
-        cells[name] = totals[name]
-    labels = (states.labels, actions.labels)
-    return {
-        task: Counts(cells[span], n_states, n_actions, *labels, "mean" in totals)
-        for task, span in zip(tasks.labels, spans(totals["task"], len(tasks.labels)), strict=True)
-    }
+    size, n_tasks = (n_states, n_actions), len(tasks.labels)
+    by_period = _by_period(*_cells(totals, *size), n_tasks) if is_timed else [None] * n_tasks
+    cells, entries = _cells(totals | {"block": totals["task"]}, *size)
+    shared = (*size, states.labels, actions.labels, "mean" in totals)
+    parts = zip(tasks.labels, spans(entries["task"], n_tasks), by_period, strict=True)
+    return {task: Counts(cells[span], *shared, periods) for task, span, periods in parts}
+
+
+def _by_period(cells: Cells, entries: Rows, n_tasks: int) -> Sequence[PeriodCells | None]:
+    """For each task that has several periods."""
+    ends = np.append(np.flatnonzero(np.diff(entries["block"])) + 1, len(cells))
+    of_cells, of_ends = spans(entries["task"], n_tasks), spans(entries["task"][ends - 1], n_tasks)
+    return [
+        (cells[span], ends[own] - span.start) if own.stop - own.start > 1 else None
+        for span, own in zip(of_cells, of_ends, strict=True)
+    ]
+
+
+def _cells(entries: Rows, n_states: int, n_actions: int) -> tuple[Cells, Rows]:
+    """The cells of each block in turn, by task; and the entries in the same order."""
+    entries = _pool(entries)
+    entries["pair"] = entries["state"] * n_actions + entries["action"]
+    order = np.argsort(entries["pair"].astype(np.int64) * (n_states + 1) + entries["outcome"])
+    for name in ("block", "task"):
+        order = order[stable_order(entries[name][order])]
+    entries = select(entries, order)
+    cells = np.zeros(length(entries), CELL)
+    for name in entries.keys() & set(CELL.names or ()):
+        cells[name] = entries[name]
+    return checks.frozen(cells), entries
 
 
 def _pool(entries: Rows) -> Rows:
@@ -69,7 +99,7 @@ def _pool(entries: Rows) -> Rows:
     *others, outcome = (entries[name] for name in KEYS)
     group = group_numbers(*others, outcome - ENDING)
     member = one_of_each(group)
-    pooled = {name: entries[name][member] for name in KEYS}
+    pooled = {name: entries[name][member] for name in ("task", *KEYS)}
     pooled["count"] = np.bincount(group, entries["count"])
     if "mean" in entries:
         # Measured from one member, equal rewards have no scatter and large ones lose no digits.

@@ -2,9 +2,10 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from itertools import pairwise
+from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +21,9 @@ if TYPE_CHECKING:
 
 # Records of (pair, outcome, count, mean, scatter), sorted; see _kernels/cells.pxd.
 Cells: TypeAlias = NDArray[np.void]
+
+# The cells of each period of time, end to end, and the position after each period's last.
+PeriodCells: TypeAlias = tuple[Cells, NDArray[np.intp]]
 
 # A number of states, or the number of levels in each of their columns.
 StateSize: TypeAlias = int | Sequence[int]
@@ -40,6 +44,15 @@ class Counts:
     states: tuple[Label, ...] | None = None
     actions: tuple[Label, ...] | None = None
     has_rewards: bool = True
+    _by_period: PeriodCells | None = field(default=None, repr=False)
+
+    def periods(self) -> list[Self]:
+        """The counts of each of the rows' `periods`, the earliest first."""
+        if self._by_period is None:
+            return [self]
+        cells, ends = self._by_period
+        shared = self.n_states, self.n_actions, self.states, self.actions, self.has_rewards
+        return [type(self)(cells[a:b], *shared) for a, b in pairwise([0, *ends.tolist()])]
 
     @cached_property
     def successors(self) -> "csr_array":
@@ -77,7 +90,11 @@ def count(transitions: Transitions, n_states: StateSize, n_actions: int) -> Coun
     checks.instance_of("transitions", transitions, Transitions)
     cells = count_cells(transitions, n_states, n_actions)
     labels = transitions.states, transitions.actions
-    return Counts(cells, n_states, n_actions, *labels, transitions.reward is not None)
+    by_period = None
+    if len(periods := transitions.periods()) > 1:
+        parts = [count_cells(rows, n_states, n_actions) for rows in periods]
+        by_period = checks.frozen(np.concatenate(parts)), np.cumsum(list(map(len, parts)))
+    return Counts(cells, n_states, n_actions, *labels, transitions.reward is not None, by_period)
 
 
 def count_cells(rows: Transitions, n_states: int, n_actions: int) -> Cells:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -10,8 +11,9 @@ from numpy.typing import ArrayLike
 from fastelrl import checks
 from fastelrl.checks import Flags, Floats, Indices
 from fastelrl.mdp.labels import Label
+from fastelrl.mdp.periods import PERIOD_ROWS, period_ends
 
-_COLUMNS = ("state", "action", "reward", "next_state", "terminated")
+_COLUMNS = ("state", "action", "reward", "next_state", "terminated", "time")
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -24,6 +26,8 @@ class Transitions:
         terminated: Whether the step ended its episode; running out of time is not an ending.
         states, actions: The label of each code. Learners then match rows by label. A label of
             several columns is a tuple.
+        time: When each step was taken: numbers that run on from one episode to the next, and not
+            a count of steps within it. Learners can then find a change within these rows.
 
     `len(transitions)` is the number of rows, and `transitions[rows]` selects some by a slice,
     a mask or an array of row numbers.
@@ -36,6 +40,7 @@ class Transitions:
     terminated: Flags
     states: tuple[Label, ...] | None
     actions: tuple[Label, ...] | None
+    time: Floats | None = None
 
     def __init__(
         self,
@@ -47,6 +52,7 @@ class Transitions:
         *,
         states: Sequence[Label] | None = None,
         actions: Sequence[Label] | None = None,
+        time: ArrayLike | None = None,
     ) -> None:
         n_states = checks.MAX_INDEX if states is None else len(states)
         n_actions = checks.MAX_INDEX if actions is None else len(actions)
@@ -59,7 +65,9 @@ class Transitions:
             terminated = np.zeros(len(state), bool)
         else:
             terminated = checks.flag_array("terminated", terminated, np.shape(terminated))
-        columns = (state, action, reward, next_state, terminated)
+        if time is not None:
+            time = checks.float_array("time", time).copy()
+        columns = (state, action, reward, next_state, terminated, time)
         for name, column in zip(_COLUMNS, columns, strict=True):
             if column is not None and column.shape != state.shape:
                 raise ValueError(
@@ -78,14 +86,15 @@ class Transitions:
         terminated: Flags,
         states: tuple[Label, ...] | None = None,
         actions: tuple[Label, ...] | None = None,
+        time: Floats | None = None,
     ) -> Self:
         """Internal. Takes over columns that the package made and knows to be of equal length."""
         transitions = cls.__new__(cls)
-        transitions._fill((state, action, reward, next_state, terminated), states, actions)
+        transitions._fill((state, action, reward, next_state, terminated, time), states, actions)
         return transitions
 
     def _fill(self, columns: Sequence[Any], states: tuple | None, actions: tuple | None) -> None:
-        types = (np.int32, np.int32, np.float64, np.int32, np.bool_)
+        types = (np.int32, np.int32, np.float64, np.int32, np.bool_, np.float64)
         for name, dtype, column in zip(_COLUMNS, types, columns, strict=True):
             if column is not None:
                 column = checks.frozen(np.ascontiguousarray(column, dtype))
@@ -99,8 +108,22 @@ class Transitions:
         if np.ndim(self.state[rows]) != 1:  # type: ignore[index]
             raise TypeError("select rows by a slice, a mask or an array of row numbers")
         columns = (getattr(self, name) for name in _COLUMNS)
-        chosen: list[Any] = [None if column is None else column[rows] for column in columns]
-        return self.from_parts(*chosen, states=self.states, actions=self.actions)  # type: ignore[misc]
+        chosen = [None if column is None else column[rows] for column in columns]
+        part = object.__new__(type(self))
+        part._fill(chosen, self.states, self.actions)
+        return part
+
+    def periods(self) -> list[Self]:
+        """These rows in consecutive periods of `time`, the earliest first; all in one without it.
+
+        There are at most 64, of about 20 rows or more, and the latest are the shortest. Rows of
+        equal time are in one period.
+        """
+        if self.time is None or len(self) < 2 * PERIOD_ROWS:
+            return [self]
+        if (self.time[1:] < self.time[:-1]).any():
+            return self[np.argsort(self.time, kind="stable")].periods()
+        return [self[start:end] for start, end in pairwise([0, *period_ends(self.time)])]
 
     def __repr__(self) -> str:
         return f"Transitions({len(self)} rows, {int(self.terminated.sum())} terminated)"
