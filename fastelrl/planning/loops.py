@@ -12,7 +12,7 @@ from fastelrl.checks import Flags, Floats, Indices
 from fastelrl.planning import discounted
 from fastelrl.planning.graph import Graph, collapse
 from fastelrl.planning.linear import PolicySolver
-from fastelrl.planning.solution import Result
+from fastelrl.planning.solution import Result, UnboundedValueError
 
 # The discount at which steps are counted.
 NEARLY_ONE = 1 - 1e-9
@@ -80,10 +80,7 @@ def _solver(model: Model) -> PolicySolver:
 
 def _refuse(states: Flags, reason: str) -> None:
     if states.any():
-        raise ValueError(
-            f"at gamma = 1 the value of state {states.argmax()} is unbounded or undefined: "
-            f"{reason}. Use a lower gamma or a horizon, or mark where episodes end"
-        )
+        raise UnboundedValueError(int(states.argmax()), reason)
 
 
 def _earnings(chain: Model) -> tuple[Floats, Floats, float]:

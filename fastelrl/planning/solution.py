@@ -78,3 +78,17 @@ class AverageSolution:
         Its long-run mean under `policy`, from `mdp.initial`, is 0.
         """
         return self._find_bias()
+
+
+class UnboundedValueError(ValueError):
+    """At gamma = 1, the value of `state` is unbounded or undefined, for the given `reason`."""
+
+    def __init__(self, state: int, reason: str) -> None:
+        super().__init__(state, reason)
+        self.state, self.reason = state, reason
+
+    def __str__(self) -> str:
+        return (
+            f"at gamma = 1 the value of state {self.state} is unbounded or undefined: "
+            f"{self.reason}. Use a lower gamma or a horizon, or mark where episodes end"
+        )
