@@ -32,7 +32,7 @@ def members(kind, documented):
     for name, member in inspect.getmembers(kind):
         owner = next((base for base in kind.__mro__ if name in vars(base)), object)
         text = inspect.getdoc(member) or "Internal"
-        inherited = owner is not kind and owner in documented
+        inherited = any(base in documented and owner in base.__mro__ for base in kind.__mro__[1:])
         if name.startswith("_") or inherited or text.startswith("Internal"):
             continue
         if isinstance(member, property | cached_property):
@@ -43,7 +43,7 @@ def members(kind, documented):
 
 def entry(prefix, name, thing, documented):
     yield f"### {name}"
-    if not inspect.isclass(thing) or not (inspect.isabstract(thing) and thing is not fe.Learner):
+    if not inspect.isabstract(thing):
         yield f"`{signature(f'{prefix}.{name}', thing)}`"
     yield as_markdown(inspect.getdoc(thing))
     for heading, text in members(thing, documented) if inspect.isclass(thing) else ():

@@ -1,8 +1,10 @@
-"""ELLA for linear and logistic regression, with scikit-learn's habits."""
+"""ELLA for linear and logistic regression, with scikit-learn's conventions."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any, ClassVar, Self
+from numbers import Integral
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,6 +17,8 @@ from fastelrl.ella.generic import ELLA
 from fastelrl.ella.linear import Frame, Rows, factors_of, fit_all
 from fastelrl.storage import Saveable, State
 from fastelrl.tasks import Task, check_task, known_task
+
+Heading: TypeAlias = str | int
 
 # All tasks are fitted anew when the rows have grown by this factor: a constant cost on average.
 _REFIT_GROWTH = 1.3
@@ -31,7 +35,7 @@ class _LinearELLA(Saveable):
         self._fitted: tuple[Frame, ELLA] | None = None
         self._factors: Floats | None = None
         self._n_rows = self._n_rows_at_refit = 0
-        self._columns: list[str] | None = None
+        self._columns: list[Heading] | None = None
         self._labels: list[Any] = []
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
@@ -65,7 +69,7 @@ class _LinearELLA(Saveable):
     def fit(self, tasks: Mapping[Task, tuple[ArrayLike, ArrayLike]]) -> Self:
         """Starts afresh, and learns `{task: (X, y)}` all at once."""
         checks.instance_of("tasks", tasks, Mapping)
-        fresh = type(self)(**self.get_params())
+        fresh = self._afresh(self._built_in_base()(**_LinearELLA.get_params(self)))
         for task, (X, y) in tasks.items():
             rows, changes = fresh._admit(check_task(task), X, y)
             vars(fresh).update(changes)
@@ -118,7 +122,7 @@ class _LinearELLA(Saveable):
     def _features(self, X: Any) -> Floats:
         names = _column_names(X)
         if names is not None and self._columns is not None and names != self._columns:
-            if sorted(names) != sorted(self._columns):
+            if Counter(names) != Counter(self._columns):
                 raise ValueError(f"X has the columns {names}, but earlier rows had {self._columns}")
             X = X[self._columns]
         features = checks.float_array("X", X)
@@ -152,7 +156,11 @@ class _LinearELLA(Saveable):
         return {"_rows": rows, "_fitted": fitted, "_n_rows_at_refit": n_rows, **caches}
 
     def _state(self) -> State:
-        state = {"arguments": self.get_params(), "columns": self._columns, "labels": self._labels}
+        state = {
+            "arguments": _LinearELLA.get_params(self),
+            "columns": self._columns,
+            "labels": self._labels,
+        }
         if self._fitted is None:
             return state
         X, y = (np.concatenate(column) for column in zip(*self._rows.values(), strict=True))
@@ -173,7 +181,7 @@ class _LinearELLA(Saveable):
         if "tasks" in state:
             cuts = np.cumsum(state["lengths"])[:-1]
             rows = zip(np.split(state["X"], cuts), np.split(state["y"], cuts), strict=True)
-            model._rows = dict(zip(state["tasks"], rows, strict=True))
+            model._rows = dict(zip(map(check_task, state["tasks"]), rows, strict=True))
             model._n_rows, model._n_rows_at_refit = len(state["y"]), state["n_rows_at_refit"]
             model._fitted = Frame(**state["frame"]), ELLA._restore(state["ella"])
         return model
@@ -241,17 +249,24 @@ class ELLAClassifier(_LinearELLA):
     def score(self, task: Task | None, X: ArrayLike, y: ArrayLike) -> float:
         """The share of rows whose label is predicted."""
         predicted = self.predict(task, X)
-        return float(np.mean(predicted == _label_array(y, len(predicted))))
+        given = _label_array(y, len(predicted))
+        self._labels_with(given)
+        return float(np.mean(predicted == given))
 
     def _targets(self, y: ArrayLike, n_rows: int) -> tuple[Floats, list[Any]]:
         given = _label_array(y, n_rows)
+        labels = self._labels_with(given)
+        return (given != labels[0]).astype(np.float64), labels
+
+    def _labels_with(self, given: NDArray) -> list[Any]:
+        """The known labels and any new one, if they are at most two, and both text or neither."""
         labels = list(dict.fromkeys([*self._labels, *given.tolist()]))
         for label in labels:
             if not isinstance(label, str | int | float) or label != label:
                 raise ValueError(f"y holds {label!r}; a label must be text, a number or a bool")
         if len(labels) > 2 or len({isinstance(label, str) for label in labels}) > 1:
             raise ValueError(f"y must keep to two labels of one kind, but they are {labels[:5]}")
-        return (given != labels[0]).astype(np.float64), labels
+        return labels
 
 
 def _label_array(y: ArrayLike, n_rows: int) -> NDArray:
@@ -261,6 +276,7 @@ def _label_array(y: ArrayLike, n_rows: int) -> NDArray:
     return labels
 
 
-def _column_names(X: Any) -> list[str] | None:
-    names = list(getattr(X, "columns", [None]))
-    return names if all(isinstance(name, str) for name in names) else None
+def _column_names(X: Any) -> list[Heading] | None:
+    """A DataFrame's headings, if each is text or a whole number."""
+    names = [int(n) if isinstance(n, Integral) else n for n in getattr(X, "columns", [None])]
+    return names if all(isinstance(name, str | int) for name in names) else None

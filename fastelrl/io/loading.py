@@ -1,27 +1,19 @@
-"""Saved learners and agents back in."""
+"""Loading a file whose class is not known beforehand."""
 
-from typing import Any
+from typing import TypeAlias, cast
 
-from fastelrl import storage
-from fastelrl.composite import EQLearner, ModelBasedEQLearner, QLearner
+from fastelrl.composite.agent import Agent
 from fastelrl.ella import ELLA, ELLAClassifier, ELLARegressor
-from fastelrl.lifelong import MBELRL, BayesianMBELRL, EmpiricalBayes, IndependentMLE, PooledMLE
+from fastelrl.lifelong import Learner
+from fastelrl.storage import PathLike, Saveable
 
-_CLASSES: tuple[type[storage.Saveable], ...] = (
-    *(BayesianMBELRL, MBELRL, EmpiricalBayes, IndependentMLE, PooledMLE),
-    *(EQLearner, QLearner, ModelBasedEQLearner),
-    *(ELLA, ELLARegressor, ELLAClassifier),
-)
-KINDS = {kind.__name__: kind for kind in _CLASSES}
+Saved: TypeAlias = Learner | Agent | ELLA | ELLARegressor | ELLAClassifier
 
 
-def load(path: storage.PathLike) -> Any:
-    """The learner or agent whose `save` wrote `path`. Nothing in the file is run or unpickled."""
-    kind, state = storage.read(path)
-    if str(kind) not in KINDS:
-        raise ValueError(f"{path} holds a {kind!r}, which this fastelrl does not know")
-    try:
-        return KINDS[kind]._restore(state)
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise ValueError(f"{path} is not a whole {kind}: {cause}") from error
+def load(path: PathLike) -> Saved:
+    """The learner or agent whose `save` wrote `path`. Nothing in the file is run or unpickled.
+
+    `BayesianMBELRL.load(path)` and the like also check the class. A subclass of one's own is
+    loaded in that way only.
+    """
+    return cast("Saved", Saveable.load(path))

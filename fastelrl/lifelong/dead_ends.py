@@ -11,7 +11,7 @@ from fastelrl.mdp.counts import ENDING, Cells, sum_by
 from fastelrl.mdp.dynamics import Dynamics
 from fastelrl.mdp.labels import Label
 from fastelrl.mdp.model import MDP
-from fastelrl.planning import solve
+from fastelrl.planning import UnboundedValueError, solve
 
 # The chance, over all of a log's states, of taking one for an ending where logs only stopped.
 FALSE_ALARM = 1e-4
@@ -86,7 +86,7 @@ def _worst_value(model: MDP, dead_ends: DeadEnds) -> float:
     neutral = _with_rows(model, ~known & ~dead_ends.endings, reward=poorest, spread=1)
     try:
         return min(solve(neutral, tol=None).values[known].min(), ceiling)
-    except ValueError:  # unbounded at gamma 1; the plan reports that, if it still is
+    except UnboundedValueError:  # planning reports this, if the final model has it too
         return poorest
 
 

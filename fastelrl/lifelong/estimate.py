@@ -1,24 +1,48 @@
-"""What a learner makes of a task's counts, and how well that predicts other rows."""
+"""A task's estimated transitions and rewards, and how well they predict other rows."""
 
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from fastelrl._kernels.estimate import sparse_rows
-from fastelrl.checks import Floats
+from fastelrl.checks import Flags, Floats
 from fastelrl.mdp.counts import ENDING, Cells
 from fastelrl.mdp.dynamics import Dynamics
+from fastelrl.mdp.model import MDP
 
-# No outcome is scored as less likely than this, so that one surprise cannot make a score infinite.
+# No outcome is scored as less likely than this, so that a score is always finite.
 LEAST_CHANCE = 1e-12
 
 
 class Estimate(NamedTuple):
-    """The learned part of a model. `rewards` and `ending` have one entry for each pair."""
+    """The learned part of a model. `rewards` and `ending` have one entry for each pair.
+
+    Only a user's own estimate has `available` and `initial`.
+    """
 
     dynamics: Dynamics
     rewards: Floats
     ending: Floats
+    available: Flags | None = None
+    initial: Floats | None = None
+
+    @classmethod
+    def from_model(cls, name: str, model: MDP, allowed: Flags) -> Self:
+        """From what a user's `estimate` returned. `allowed` is the learner's `available`."""
+        if not isinstance(model, MDP):
+            raise TypeError(f"{name} must return an MDP, not {type(model).__name__}")
+        if (model.n_states, model.n_actions) != allowed.shape:
+            raise ValueError(
+                f"{name} has {model.n_states} states and {model.n_actions} actions, but the "
+                f"learner now has {allowed.shape[0]} and {allowed.shape[1]}"
+            )
+        available = model.available & allowed
+        if not available.any(axis=1).all():
+            state = available.any(axis=1).argmin()
+            raise ValueError(f"{name} offers none of the learner's actions in state {state}")
+        rewards = np.where(model.rewards > -np.inf, model.rewards, 0).ravel()
+        mask = None if available.all() else available
+        return cls(model.dynamics, rewards, model.ending.ravel(), mask, model.initial)
 
     @classmethod
     def from_cells(

@@ -49,7 +49,7 @@ def fitted_model(learner: Learner, task: Task | None, untried: str | None = None
     """The task's model with no state taken for a dead end: an agent can go there and find out."""
     with learner._lock:
         name = name_or_none(learner, task)
-        return learner._model_as_fitted(learner._estimate(name), name, None, untried)
+        return learner._model_as_fitted(learner._task_estimate(name), name, None, untried)
 
 
 def allowed(learner: Learner, available: Flags) -> Flags:

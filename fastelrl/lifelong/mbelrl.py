@@ -8,6 +8,7 @@ Two ELLA models run side by side: a task's transitions are `softmax(L_p s_p)`, a
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from fastelrl import checks
 from fastelrl._kernels import mbelrl as kernels
@@ -67,9 +68,14 @@ class MBELRL(Learner):
         sparsity: Penalty = None,
         basis_penalty: Penalty = None,
         prior_count: float = 0.5,
-        **common: Any,
+        gamma: float = 0.95,
+        initial: ArrayLike | None = None,
+        available: ArrayLike | None = None,
+        untried: str = "avoid",
     ) -> None:
-        super().__init__(n_states, n_actions, **common)
+        super().__init__(
+            n_states, n_actions, gamma=gamma, initial=initial, available=available, untried=untried
+        )
         self._ranks = (
             checks.whole_number("transition_rank", transition_rank, maximum=MAX_RANK),
             checks.whole_number("reward_rank", reward_rank, maximum=MAX_RANK),

@@ -3,10 +3,9 @@
 import json
 import os
 import uuid
-from abc import ABC, abstractmethod
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
+from zipfile import ZipFile
 
 import numpy as np
 
@@ -15,26 +14,6 @@ FORMAT_VERSION = 3
 # Values are arrays, anything that JSON holds, or dicts and lists of these.
 State: TypeAlias = dict[str, Any]
 PathLike: TypeAlias = str | os.PathLike[str]
-
-
-class Saveable(ABC):
-    """Gives `save` and pickling to a class that can state and restore itself."""
-
-    @abstractmethod
-    def _state(self) -> State:
-        """Everything needed to carry on bit for bit."""
-
-    @classmethod
-    @abstractmethod
-    def _restore(cls, state: State) -> Self:
-        """The inverse of `_state`. It checks whatever a kernel will trust."""
-
-    def save(self, path: PathLike) -> None:
-        """Writes this object to exactly `path`, atomically. `fastelrl.load` reads it back."""
-        write(path, type(self).__name__, self._state())
-
-    def __reduce__(self) -> tuple[Callable[[State], Self], tuple[State]]:
-        return self._restore, (self._state(),)
 
 
 def write(path: PathLike, kind: str, state: State) -> None:
@@ -50,7 +29,7 @@ def write(path: PathLike, kind: str, state: State) -> None:
 
     header = {"format": "fastelrl", "version": FORMAT_VERSION, "kind": kind, "state": state}
     encoded = np.frombuffer(json.dumps(header, default=set_aside).encode(), np.uint8)
-    target = Path(path).resolve()
+    target = _expanded(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save {path}: there is no folder {target.parent}")
     if target.exists() and not target.is_file():
@@ -70,8 +49,11 @@ def write(path: PathLike, kind: str, state: State) -> None:
 
 def read(path: PathLike) -> tuple[str, State]:
     """The kind and state that `write` was given. Never unpickles."""
-    with Path(path).open("rb") as file:
+    with _expanded(path).open("rb") as file:
         try:
+            # NumPy stops reading where an array's header says, and so may never reach the checksum.
+            if (damaged := ZipFile(file).testzip()) is not None:
+                raise ValueError(f"{damaged} fails its checksum")
             archive = np.lib.npyio.NpzFile(file, allow_pickle=False)
             header = json.loads(
                 archive["header"].tobytes(),
@@ -79,7 +61,7 @@ def read(path: PathLike) -> tuple[str, State]:
             )
             if header["format"] != "fastelrl":
                 raise ValueError("its header is another program's")
-            kind, state, version = header["kind"], header["state"], int(header["version"])
+            kind, state, version = str(header["kind"]), {**header["state"]}, int(header["version"])
         except MemoryError:
             raise
         except Exception as error:  # zipfile, zlib, NumPy and json each have several kinds
@@ -90,3 +72,8 @@ def read(path: PathLike) -> tuple[str, State]:
             f"{FORMAT_VERSION}: upgrade fastelrl"
         )
     return kind, state
+
+
+def _expanded(path: PathLike) -> Path:
+    # Path.expanduser would refuse a name such as "~draft", where there is no such user.
+    return Path(os.path.expanduser(path))  # noqa: PTH111

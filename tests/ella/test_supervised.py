@@ -103,6 +103,30 @@ def test_dataframe_columns_are_matched_by_name():
         model.predict("a", frame.rename(columns={"age": "year"}))
 
 
+@pytest.mark.parametrize("headings", [[0, 1, 2], [2020, 2018, 2019], ["age", 1, 2]])
+def test_integer_headings_are_names_too_and_survive_saving(headings, tmp_path):
+    X, y = related_tasks(np.random.default_rng(0), 1, 30, d=3, noise=0.01)
+    frame = pd.DataFrame(X[0], columns=headings)
+    fe.ELLARegressor().fit({("a", 1): (frame, y[0])}).save(tmp_path / "model")
+    model = fe.ELLARegressor.load(tmp_path / "model")
+    expected = model.predict(("a", 1), X[0])
+    np.testing.assert_array_equal(model.predict(("a", 1), frame.iloc[:, ::-1]), expected)
+    with pytest.raises(ValueError, match="columns"):
+        model.predict(("a", 1), frame.rename(columns={headings[1]: 7}))
+
+
+@pytest.mark.parametrize(
+    ("learned", "scored"),
+    [([0, 1], ["0", "1"]), (["0", "1"], [0, 1]), ([0, 0], ["0", "0"]), ([0, 1], [1, 2])],
+)
+def test_scoring_refuses_labels_other_than_those_learned(learned, scored):
+    X = [[-1], [1]] * 10
+    model = fe.ELLAClassifier().partial_fit(0, X, learned * 10)
+    assert model.score(0, X, np.array(learned * 10, object)) == 1
+    with pytest.raises(ValueError, match="y must keep to two labels of one kind"):
+        model.score(0, X, scored * 10)
+
+
 def test_scikit_learn_can_clone_it():
     model = clone(fe.ELLAClassifier(rank=3)).set_params(sparsity=2)
     assert model.get_params() == {"rank": 3, "sparsity": 2}

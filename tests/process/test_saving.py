@@ -10,7 +10,6 @@ import pytest
 
 import fastelrl as fe
 from fastelrl import storage
-from fastelrl.io.loading import KINDS as LOADABLE
 from tests.process.children import start_python
 from tests.process.kinds import KINDS, assert_identical
 
@@ -33,7 +32,7 @@ def through_pickle(pupil, folder):
 def test_everything_that_saves_can_be_loaded_and_is_tested_here():
     public = [getattr(fe, name) for name in fe.__all__]
     saveable = [c for c in public if isinstance(c, type) and issubclass(c, storage.Saveable)]
-    assert {kind.__name__ for kind in saveable} - {"Learner"} == set(LOADABLE) == set(KINDS)
+    assert {kind.__name__ for kind in saveable} - {"Learner"} == set(KINDS)
 
 
 @pytest.mark.parametrize("copy", [through_a_file, through_pickle])
@@ -98,6 +97,35 @@ def test_a_damaged_byte_is_refused_or_does_no_harm(saved):
             assert_identical(results(fe.load(saved)), expected)
 
 
+def test_every_flipped_bit_in_the_header_of_a_long_array_is_refused(tmp_path):
+    """The array is longer than one buffered read, which would reach the checksum by itself."""
+    storage.write(path := tmp_path / "file", "Table", {"table": np.arange(5000.0)})
+    whole = path.read_bytes()
+    start = whole.rindex(b"\x93NUMPY")
+    for position, bit in np.ndindex(128, 8):
+        damaged = bytearray(whole)
+        damaged[start + position] ^= 1 << bit
+        path.write_bytes(damaged)
+        with pytest.raises(ValueError, match="damaged"):
+            storage.read(path)
+
+
+@pytest.mark.parametrize("name", ["~/model", "~nobody-has-this-name"])
+def test_a_tilde_is_the_home_folder(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    KINDS["PooledMLE"].after(1).save(name)
+    assert [file.name for file in tmp_path.iterdir()] == [name.removeprefix("~/")]
+    assert fe.load(name).tasks == ["north"]
+
+
+def test_a_class_loads_only_its_own_kind(saved):
+    assert type(fe.MBELRL.load(saved)) is type(fe.Learner.load(saved)) is fe.MBELRL
+    with pytest.raises(ValueError, match="holds a MBELRL, not a PooledMLE"):
+        fe.PooledMLE.load(saved)
+
+
 def written_by(write, *arguments, **arrays):
     write(buffer := io.BytesIO(), *arguments, **arrays)
     return buffer.getvalue()
@@ -131,6 +159,7 @@ FOREIGN = {
     "other program": (with_header(format="other"), "not a fastelrl file"),
     "newer": (with_header(version=storage.FORMAT_VERSION + 1), "upgrade fastelrl"),
     "unknown kind": (with_header(kind="solve"), "does not know"),
+    "state of no kind": (with_header(state=7), "not a fastelrl file"),
     "no state": (with_header(), "not a whole PooledMLE"),
 }
 
