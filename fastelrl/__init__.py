@@ -36,6 +36,8 @@ from fastelrl.planning import (
     stationary,
 )
 
+__version__ = "0.1.0"
+
 __all__ = [
     "ELLA",
     "MBELRL",
