@@ -1,7 +1,7 @@
 """What all agents share: their size, greedy routes, and the checks on experience."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from itertools import starmap
 from typing import Any, NamedTuple
@@ -12,14 +12,19 @@ from numpy.typing import NDArray
 from fastelrl import checks
 from fastelrl._kernels.stepping.layouts import Guide, Rows, Rules
 from fastelrl.checks import Floats, Indices, Seed
+from fastelrl.composite.evaluation import PolicyValue
+from fastelrl.composite.handovers import Handovers
 from fastelrl.composite.task import CompositeTask
 from fastelrl.mdp.counts import check_size
+from fastelrl.mdp.history import History
+from fastelrl.mdp.live import masked
 from fastelrl.mdp.model import MDP
-from fastelrl.mdp.runs import blank_log, new_random_state
+from fastelrl.mdp.runs import UNLIMITED, Budget, Run, Unfinished, new_random_state
 from fastelrl.mdp.worlds import World
-from fastelrl.storage import Saveable
+from fastelrl.storage import Saveable, State
 
 _STEPS_AT_ONCE = 2**16
+_DEFAULT_EPISODES = 500
 
 
 class Rollout(NamedTuple):
@@ -52,6 +57,9 @@ class Agent(Saveable):
         self._shape = check_size(n_states, n_actions)
         vars(self).update(self._with_stages(checks.whole_number("n_stages", n_stages)))
         self._random_state = new_random_state(rng)
+        self._discounts_handover = False  # As in the last task that the agent was given.
+        self._handovers = Handovers()
+        self._unfinished: Unfinished | None = None
 
     def _with_stages(self, n_stages: int) -> dict[str, int]:
         """The attributes that give the agent this many tables, if they fit in memory."""
@@ -77,6 +85,60 @@ class Agent(Saveable):
     def q_values(self) -> Floats:
         """(n_stages, S, A) action values; -inf at actions that are not available."""
 
+    @property
+    @abstractmethod
+    def gamma(self) -> float:
+        """The discount."""
+
+    def policy(self) -> NDArray[np.int64]:
+        """(n_stages, S) greedy actions. Among tied actions, the lowest wins."""
+        return self.q_values.argmax(axis=2)
+
+    def train(
+        self,
+        task: Any,
+        *,
+        episodes: int | None = None,
+        steps: int | None = None,
+        max_steps: int = 1000,
+        evaluate_every: int | None = None,
+    ) -> History:
+        """Acts and learns. Further calls carry on as if they were one.
+
+        Args:
+            task: A `CompositeTask`. `QLearner` also takes a plain `MDP` or Gymnasium environment,
+                and then learns from the world's rewards.
+            episodes, steps: It stops at whichever comes first; with neither, after 500 episodes.
+                An episode that `steps` cuts short goes on in the next call on the same task,
+                unless the world is a live environment.
+            max_steps: Cuts an episode short, as does an environment's own limit. Neither is an
+                ending: the value of the last state still counts.
+            evaluate_every: After each this many steps, the exact value of `policy()` from the
+                start goes into `history.values`. The world must have a table.
+        """
+        world, referee = self._meet(task)
+        episodes = _DEFAULT_EPISODES if episodes is None and steps is None else episodes
+        run = world.run(Budget.read(episodes, steps, max_steps), self._random_state, referee)
+        if self._unfinished is not None:
+            run.resume(self._unfinished)
+        if evaluate_every is None:
+            self._learn(run, referee)
+            self._unfinished = run.unfinished()
+            return run.history()
+        every = checks.whole_number("evaluate_every", evaluate_every, maximum=UNLIMITED)
+        value_of, values = PolicyValue(world, referee, self.gamma), []
+        for _ in run.legs(every):
+            self._learn(run, referee)
+            if run.steps % every == 0:
+                values.append(value_of(self.q_values))
+        self._unfinished = run.unfinished()
+        times = every * np.arange(1, len(values) + 1)
+        return replace(run.history(), evaluated_at=times, values=np.array(values))
+
+    @abstractmethod
+    def _learn(self, run: Run, task: CompositeTask | None) -> None:
+        """Acts and learns until the run is finished."""
+
     def rollout(
         self, task: Any, *, max_steps: int = 1000, start: int | None = None, rng: Seed = None
     ) -> Rollout:
@@ -88,18 +150,18 @@ class Agent(Saveable):
         """
         world, referee = self._meet(task)
         random_state = self._random_state.copy() if rng is None else new_random_state(rng)
-        log = blank_log(1)
-        run = world.run(log, max_steps, random_state, referee, start)
+        run = world.run(Budget.read(1, None, max_steps), random_state, referee, start)
         q = self.q_values
-        if not world.available.all():
-            q = np.where(world.available, np.maximum(q, -(checks.MAX_MAGNITUDE**2)), -np.inf)
+        if not run.available.all():
+            q = masked(q, True, run.available)
         legs = []
         while not run.finished:
             legs.append(run.walk(Guide(q, True), min(int(max_steps), _STEPS_AT_ONCE)))
+        history = run.history()
         return Rollout(
             np.concatenate([legs[0].state[:1], *(leg.next_state for leg in legs)], dtype=np.int64),
             np.concatenate([leg.action for leg in legs], dtype=np.int64),
-            bool(log.stages[0] == referee.n_stages if referee else log.terminated[0]),
+            bool((history.terminated if history.solved is None else history.solved)[0]),
         )
 
     def _meet(self, task: Any) -> tuple[World, CompositeTask | None]:
@@ -144,6 +206,24 @@ class Agent(Saveable):
         )
         return Experience(stage, next_stage, rows)
 
+    def _shared_state(self) -> State:
+        return {
+            "random_state": self._random_state.copy(),
+            "discounts_handover": self._discounts_handover,
+            "handovers": sorted(self._handovers),
+            "unfinished": self._unfinished,
+        }
+
+    def _restore_shared(self, state: State) -> None:
+        """Format versions 1 and 2 have only the random state."""
+        seed = checks.numeric_array("random_state", state["random_state"], (1,))
+        self._random_state = np.array(seed, np.uint64)
+        self._discounts_handover = bool(state.get("discounts_handover"))
+        self._handovers = Handovers(map(tuple, state.get("handovers", ())))
+        if unfinished := state.get("unfinished"):
+            numbers = (checks.whole_number("unfinished", n, 0, UNLIMITED) for n in unfinished)
+            self._unfinished = Unfinished(*numbers)
+
     def __repr__(self) -> str:
         size = f"n_states={self.n_states}, n_actions={self.n_actions}, n_stages={self.n_stages}"
         return f"<{type(self).__name__}({size})>"
@@ -175,7 +255,3 @@ def world_surely_ends(task: CompositeTask, state: int, action: int, next_state: 
     listed = slice(*mdp.outcomes.starts[pair : pair + 2])
     ends = mdp.outcomes.ends[listed][mdp.outcomes.next_state[listed] == next_state]
     return bool(len(ends) and ends.all())
-
-
-def restore_random_state(saved: Any) -> NDArray[np.uint64]:
-    return np.array(checks.numeric_array("random_state", saved, (1,)), np.uint64)

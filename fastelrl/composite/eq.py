@@ -20,11 +20,10 @@ from fastelrl import checks
 from fastelrl._kernels.stepping.layouts import Learning
 from fastelrl.checks import Floats, Seed
 from fastelrl.composite import schedules
-from fastelrl.composite.agent import Agent, restore_random_state, world_side, world_surely_ends
+from fastelrl.composite.agent import Agent, world_side, world_surely_ends
 from fastelrl.composite.schedules import Decay, Schedule
 from fastelrl.composite.task import CompositeTask
-from fastelrl.mdp.history import History
-from fastelrl.mdp.runs import blank_log, blocks, steps_per_call
+from fastelrl.mdp.runs import Run, steps_per_call
 from fastelrl.storage import PathLike, State
 
 _EPISODES_AT_ONCE = 2**14
@@ -128,28 +127,24 @@ class EQLearner(Agent):
         learned = np.where(self._q == self._initial_value, -np.inf, self._q)
         return np.argsort(learned.max(axis=(1, 2)), kind="stable")
 
-    def train(self, task: Any, *, episodes: int = 500, max_steps: int = 1000) -> History:
-        """Acts and learns for whole episodes. Further calls carry on as if they were one.
-
-        Args:
-            task: A `CompositeTask`. An agent with one table also takes a plain `MDP` or Gymnasium
-                environment, and then learns from the world's rewards.
-            max_steps: Cuts an episode short, as does an environment's own limit. Neither is an
-                ending: the value of the last state still counts.
-        """
-        world, referee = self._meet(task)
-        log = blank_log(episodes)
-        for number, block in enumerate(blocks(log, _EPISODES_AT_ONCE)):
-            run, count = world.run(block, max_steps, self._random_state, referee), len(block.steps)
+    def _learn(self, run: Run, task: CompositeTask | None) -> None:
+        while not run.finished:
+            count, first = min(run.episodes_left, run.steps_left, _EPISODES_AT_ONCE), run.episode
             alpha = schedules.rates("alpha", self._alpha, self._episodes, count)
             epsilon = schedules.rates("epsilon", self._epsilon, self._episodes, count)
-            if number == 0:
-                self._mask(world.available)
+            self._discounts_handover = task is not None and task.discounts_handover
+            if run.steps == 0:
+                self._mask(run.available)
             try:
-                run.train(Learning(self._q, alpha, epsilon, self._gamma), self._shares)
+                run.train(
+                    Learning(self._q, alpha, epsilon, self._gamma, self._handover), self._shares
+                )
             finally:
-                self._count_episodes(run.episode)
-        return History.of_log(log, referee.n_stages if referee else None)
+                self._count_episodes(run.episode - first)
+
+    @property
+    def _handover(self) -> float:
+        return self._gamma if self._discounts_handover else 1.0
 
     def act(self, stage: int, state: int, *, greedy: bool = False) -> int:
         """An epsilon-greedy action, or a greedy one. Ties are broken at random."""
@@ -199,6 +194,7 @@ class EQLearner(Agent):
                     self._q,
                     self._alpha_now,
                     self._gamma,
+                    self._handover,
                     self._stage_limit,
                     index(stage),
                     index(state),
@@ -240,7 +236,7 @@ class EQLearner(Agent):
         ends = world_surely_ends(task, state, action, next_state) if done else terminated
         pair = index(state) * self.n_actions + index(action)
         step = task.verdicts(state, action, next_state), pair, reward, index(next_state), ends
-        self._update_all(self._q, self._alpha_now, self._gamma, *step)
+        self._update_all(self._q, self._alpha_now, self._gamma, self._handover, *step)
         return True
 
     def _replay(self, columns: tuple, task: CompositeTask | None) -> None:
@@ -265,7 +261,7 @@ class EQLearner(Agent):
         size = steps_per_call(self.n_actions * (self._n_stages if self._shares else 1))
         for first in range(0, len(stage), size):
             part = slice(first, first + size)
-            learning = Learning(self._q, alpha[part], alpha[:0], self._gamma)
+            learning = Learning(self._q, alpha[part], alpha[:0], self._gamma, self._handover)
             some = rows.part(first, size)
             if self._shares:
                 loops.replay_shared(learning, rules._replace(events=rules.events[part]), some)
@@ -300,7 +296,7 @@ class EQLearner(Agent):
     def _state(self) -> State:
         return {
             "q_values": self._q.copy(),
-            "random_state": self._random_state.copy(),
+            **self._shared_state(),
             "episodes": self._episodes,
             "alpha": schedules.to_state(self._alpha),
             "epsilon": schedules.to_state(self._epsilon),
@@ -320,7 +316,7 @@ class EQLearner(Agent):
         agent._episodes = checks.whole_number("episodes", state["episodes"], 0, 2**62)
         agent.alpha, agent.epsilon = (schedules.from_state(state[n]) for n in ("alpha", "epsilon"))
         agent.q_values = state["q_values"]
-        agent._random_state = restore_random_state(state["random_state"])
+        agent._restore_shared(state)
         return agent
 
 

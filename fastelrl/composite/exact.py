@@ -1,10 +1,15 @@
-"""The EQ tables of a known model, by planning one stage at a time, the last first."""
+"""The EQ tables of a known model, by planning later stages first, and a loop of stages at once."""
+
+from collections.abc import Iterable
+from graphlib import TopologicalSorter
 
 import numpy as np
+from numpy.typing import NDArray
 
 from fastelrl import checks
 from fastelrl._kernels.stepping.layouts import Rules
 from fastelrl.checks import Flags, Floats
+from fastelrl.composite.product import staged
 from fastelrl.composite.task import CompositeTask
 from fastelrl.mdp.counts import sum_by
 from fastelrl.mdp.dynamics import Dynamics
@@ -24,43 +29,65 @@ def solve_composite(task: CompositeTask, gamma: float) -> Floats:
     """
     checks.instance_of("task", task, CompositeTask)
     gamma = checks.real_number("gamma", gamma, 0, 1)
-    mdp = task._world.source
-    if isinstance(mdp, MDP):
-        return plan_stages(mdp.outcomes, task.rules(), mdp.available, gamma)
-    mdp = MDP.from_gymnasium(task.world, gamma)
-    rules = task.judge_model(mdp)
-    task.require_route(mdp, rules)
-    return plan_stages(mdp.outcomes, rules, mdp.available, gamma)
+    mdp, rules, available = task.tabulate()
+    return plan_stages(mdp.outcomes, rules, available, gamma)
 
 
 def plan_stages(
-    outcomes: Outcomes, rules: Rules, available: Flags, gamma: float, lure: Floats | None = None
+    outcomes: Outcomes, rules: Rules, available: Flags, gamma: float, fixed: Floats | None = None
 ) -> Floats:
-    """Optimal tables. Where `lure[stage, pair]` is not NaN, it is taken as that entry's value."""
+    """Optimal tables. Where `fixed[stage, pair]` is not NaN, it is taken as that entry's value."""
     n_stages, (n_states, n_actions) = rules.verdicts.shape[1], available.shape
     checks.require_memory(10 * n_stages * available.size, f"{n_stages:,} tables")
     q = np.empty((n_stages, n_states, n_actions))
     values = np.zeros((n_stages + 1, n_states))
-    for stage in reversed(range(n_stages)):
-        verdict = rules.verdicts[:, stage]
-        next_stage = verdict["next_stage"][rules.events]
-        goes_on = ~(outcomes.ends | verdict["done"][rules.events])
-        # Equations 2 and 3. This stage's own values are still 0, so only later ones add anything.
-        payoff = verdict["reward"][rules.events] + goes_on * values[next_stage, outcomes.next_state]
-        if rules.world_rewards:
-            payoff += outcomes.reward
-        rewards = sum_by(outcomes.pair, outcomes.probability * payoff, available.size)
-        stays = goes_on & (next_stage == stage)
-        if lure is not None:
-            is_own = np.isnan(lure[stage])
-            rewards, stays = np.where(is_own, rewards, lure[stage]), stays & is_own[outcomes.pair]
-        stays &= outcomes.probability > 0
-        steps = outcomes.pair[stays], outcomes.next_state[stays], outcomes.probability[stays]
-        values[stage], q[stage] = _solve_stage(*steps, rewards, available, gamma)
+    handover = gamma if rules.discounts_handover else 1.0
+    # Where a stage's states begin among those that are being solved; -1 for all other stages.
+    offsets = np.full(n_stages + 1, -1)
+    for stages in _components(rules.verdicts):
+        size = len(stages)
+        checks.require_memory(100 * size * len(outcomes.pair), f"a loop of {size:,} stages")
+        offsets[stages] = n_states * np.arange(size)
+        next_stage, payoff, ends = staged(outcomes, rules, stages)
+        # Equations 2 and 3. These stages' own values are still 0, so only later ones add anything.
+        payoff += ~ends * handover * values[next_stage, outcomes.next_state]
+        pair = n_actions * offsets[stages, None] + outcomes.pair
+        rewards = sum_by(pair.ravel(), (outcomes.probability * payoff).ravel(), size * q[0].size)
+        offset = offsets[next_stage]
+        stays = ~ends & (offset >= 0) & (outcomes.probability > 0)
+        if fixed is not None:
+            given = fixed[stages].ravel()
+            is_free = np.isnan(given)
+            rewards, stays = np.where(is_free, rewards, given), stays & is_free[pair]
+        chance = np.broadcast_to(outcomes.probability, stays.shape)
+        steps = pair[stays], (offset + outcomes.next_state)[stays], chance[stays]
+        found = _solve_stages(*steps, rewards, np.tile(available, (size, 1)), gamma)
+        values[stages], q[stages] = found[0].reshape(size, -1), found[1].reshape(size, n_states, -1)
+        offsets[stages] = -1
     return q
 
 
-def _solve_stage(
+def _components(verdicts: NDArray) -> Iterable[NDArray]:
+    """The strongly connected sets of stages, each after all those that it leads to."""
+    from scipy.sparse import csr_array
+    from scipy.sparse.csgraph import connected_components
+
+    stages = np.arange(verdicts.shape[1])
+    if (verdicts["next_stage"] >= stages).all():
+        return stages[::-1, None]
+    event, source = np.nonzero(~verdicts["done"] & (verdicts["next_stage"] != stages))
+    target = verdicts["next_stage"][event, source]
+    links = np.ones(len(source)), (source.astype(np.int32), target)
+    graph = csr_array(links, shape=(len(stages),) * 2)
+    n_components, labels = connected_components(graph, connection="strong")
+    later: dict[int, set[int]] = {label: set() for label in range(n_components)}
+    for first, second in zip(labels[source].tolist(), labels[target].tolist(), strict=True):
+        later[first] |= {second} - {first}
+    members = np.split(np.argsort(labels, kind="stable"), np.bincount(labels).cumsum())
+    return [members[label] for label in TopologicalSorter(later).static_order()]
+
+
+def _solve_stages(
     pair: np.ndarray,
     to: np.ndarray,
     chance: Floats,

@@ -106,8 +106,8 @@ class Memory:
             self.keys % 2 == 1,
         )
 
-    def rules(self, world_rewards: bool) -> Rules:
-        return Rules(np.arange(len(self.keys)), self.verdicts, world_rewards)
+    def rules(self, world_rewards: bool, discounts_handover: bool) -> Rules:
+        return Rules(np.arange(len(self.keys)), self.verdicts, world_rewards, discounts_handover)
 
     def _keys_of(self, rows: Rows) -> NDArray[np.int64]:
         pair = rows.state.astype(np.int64) * self.shape[1] + rows.action

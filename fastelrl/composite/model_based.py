@@ -8,16 +8,15 @@ import numpy as np
 from fastelrl import checks, lifelong
 from fastelrl._kernels.stepping.layouts import Guide, Rows
 from fastelrl.checks import Floats, Seed
-from fastelrl.composite.agent import Agent, restore_random_state, world_side
+from fastelrl.composite.agent import Agent, world_side
 from fastelrl.composite.exact import plan_stages
 from fastelrl.composite.memory import Memory
 from fastelrl.composite.task import CompositeTask
 from fastelrl.lifelong import exploration
 from fastelrl.lifelong.learner import Learner
-from fastelrl.mdp.history import History
 from fastelrl.mdp.model import require_an_action
 from fastelrl.mdp.outcomes import Outcomes
-from fastelrl.mdp.runs import Run, blank_log, blocks, steps_per_call
+from fastelrl.mdp.runs import UNLIMITED, Run, steps_per_call
 from fastelrl.mdp.transitions import Transitions
 from fastelrl.storage import State
 from fastelrl.tasks import Task, check_task
@@ -123,17 +122,11 @@ class ModelBasedEQLearner(Agent):
         self.q_values  # noqa: B018
         return self
 
-    def train(self, task: CompositeTask, *, episodes: int = 500, max_steps: int = 1000) -> History:
-        """Explores and plans for whole episodes. Further calls carry on as if they were one."""
-        checks.instance_of("task", task, CompositeTask)
-        world, _ = self._meet(task)
-        log = blank_log(episodes)
-        # A learner's fit may depend on how rows are batched, so its batches end with the episode.
-        for block in blocks(log, len(log.steps) if self._learner is None else 1):
-            run = world.run(block, max_steps, self._random_state, task)
-            self._adopt(task)
-            self._explore(run)
-        return History.of_log(log, task.n_stages)
+    def _learn(self, run: Run, task: CompositeTask | None) -> None:
+        if task is None:
+            raise TypeError("task must be a CompositeTask")
+        self._adopt(task)
+        self._explore(run)
 
     def act(self, stage: int, state: int, *, greedy: bool = False) -> int:
         """The action that exploring calls for, or the best one in the model."""
@@ -206,6 +199,7 @@ class ModelBasedEQLearner(Agent):
         vars(self).update(
             self._with_stages(task.n_stages),
             _task=task,
+            _discounts_handover=task.discounts_handover,
             _stakes=stakes,
             _memory=memory,
             _q=None,
@@ -218,7 +212,9 @@ class ModelBasedEQLearner(Agent):
                 self._expedition = self._plan_expedition()
             expedition = self._expedition
             guide = Guide(expedition.q, True, expedition.wanted.ravel())
-            steps = run.walk(guide, expedition.steps_left)
+            # A learner's fit may depend on how rows are batched, so a batch ends with the episode.
+            n_episodes = UNLIMITED if self._learner is None else 1
+            steps = run.walk(guide, expedition.steps_left, n_episodes)
             self._absorb(Rows(*(getattr(steps, column) for column in Rows._fields)))
 
     def _absorb(self, rows: Rows) -> None:
@@ -263,7 +259,7 @@ class ModelBasedEQLearner(Agent):
         return _Expedition(q, wanted.reshape(1, *self._shape), n_wanted, steps_left)
 
     def _plan(self, outcomes: Outcomes, lure: Floats, gamma: float) -> Floats:
-        rules = self._memory.rules(self._stakes.world_rewards)
+        rules = self._memory.rules(self._stakes.world_rewards, self._discounts_handover)
         return plan_stages(outcomes, rules, self._stakes.available, gamma, lure)
 
     def _bound(self, outcomes: Outcomes, sign: int) -> float:
@@ -288,7 +284,7 @@ class ModelBasedEQLearner(Agent):
         return {
             "size": [*self._shape, self._n_stages],
             "gamma": self._gamma,
-            "random_state": self._random_state.copy(),
+            **self._shared_state(),
             "memory": self._memory.state(),
             "stakes": asdict(self._stakes),
             "expedition": self._expedition and asdict(self._expedition),
@@ -306,7 +302,7 @@ class ModelBasedEQLearner(Agent):
             learner = kind._restore(state["learner"]["state"])
         agent = cls(*state["size"], gamma=state["gamma"], learner=learner, world=state["world"])
         shape, n_stages = agent._shape, agent._n_stages
-        agent._random_state = restore_random_state(state["random_state"])
+        agent._restore_shared(state)
         agent._memory = Memory.restore(shape, n_stages, state["memory"])
         stakes = _Stakes(**state["stakes"])
         available = checks.flag_array("available", stakes.available, shape)

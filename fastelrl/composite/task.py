@@ -1,10 +1,10 @@
-"""A task made of sub-tasks, and the paper's transition module, which sees them finish."""
+"""A task in a world: a reward machine, whose events are kinds of step."""
 
 from collections.abc import Iterable, Mapping, Set
 from functools import cached_property
 from itertools import chain, compress
 from operator import index
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,9 @@ from fastelrl import checks
 from fastelrl._kernels.stepping.layouts import VERDICT, Rules
 from fastelrl.checks import Flags, Indices
 from fastelrl.composite import stages
-from fastelrl.composite.goals import read_goal
+from fastelrl.composite.goals import Goal, read_goal
+from fastelrl.composite.machine import FAILURE, Machine, unchanged
+from fastelrl.composite.product import product_mdp
 from fastelrl.composite.reach import furthest_stage
 from fastelrl.mdp.model import MDP
 from fastelrl.mdp.worlds import World
@@ -26,6 +28,7 @@ class CompositeTask:
     the lowest-numbered that is open. So a goal that holds at the start, or that the sub-task before
     shares, takes a further step that meets it. On one step, failure counts first, then finishing,
     then the world's own ending. In an `MDP`, a task that no route finishes is refused.
+    For loops, branches and rewards along the way, see `from_machine`.
 
     Args:
         world: An `MDP`, whose gamma is not used, or a Gymnasium environment with finite spaces,
@@ -40,7 +43,8 @@ class CompositeTask:
         world_rewards: Adds the world's own. Where steps cost, failing early may then pay.
 
     Attributes:
-        stages: For each stage, the set of sub-tasks finished so far. The start is stage 0.
+        stages: For each stage, the set of sub-tasks finished so far. The start is stage 0. For a
+            machine, the stages' numbers.
         n_stages: Their number, which also stands for success.
     """
 
@@ -52,9 +56,9 @@ class CompositeTask:
     world_rewards: bool
     world: Any
     _world: World
-    _goals: list
-    _masks: list[int]
-    _following: Indices
+    _machine: Machine
+    _goals: list[Goal]
+    _finished: list[int] | None  # For each stage, its finished sub-tasks as a bit mask.
     _terminal: Flags
     _verdicts_by_goals: dict[tuple[int, ...], NDArray]
     _verdicts_by_step: dict[tuple[int, int, int], NDArray]
@@ -77,30 +81,97 @@ class CompositeTask:
         masks, following = stages.list_stages(len(subtasks), requires)
         goals = [read_goal(f"subtasks[{i}]", given, shape) for i, given in enumerate(subtasks)]
         goals.append(read_goal("failure", [] if failure is None else failure, shape, optional=True))
-        mdp = stepped.source if isinstance(stepped.source, MDP) else None
-        terminal = None if mdp is None else mdp.outcomes.terminal
+        reward = checks.real_number("reward", reward)
+        failure_reward = checks.real_number("failure_reward", failure_reward)
+        machine = Machine.of_subtasks(following, reward, failure_reward)
+        self._assemble(world, stepped, goals, machine, world_rewards, masks)
+        if isinstance(stepped.source, MDP):
+            self._require_route(stepped.source, self.rules())
+
+    @classmethod
+    def from_machine(
+        cls,
+        world: Any,
+        events: Mapping[str, Any],
+        edges: Iterable[tuple[int, str, int | str, float]],
+        *,
+        world_rewards: bool = False,
+    ) -> Self:
+        """A reward machine, which may loop, branch, pay on any edge, and fail in some stages only.
+
+        After each step, the first of the stage's edges whose condition holds is taken. If none
+        holds, the stage stays and pays 0. Every step is discounted, also one that changes the
+        stage. The machine need not be able to succeed.
+
+        Args:
+            world: As for `CompositeTask`.
+            events: `{name: states, an (S, A) mask or a function}`, each as for a sub-task.
+            edges: `(stage, condition, next_stage, reward)`. Stages count from 0, the start, and
+                `next_stage` may be "success" or "failure". A condition is a formula of names with
+                `!`, `&`, `|` and brackets, such as "mud & !home"; "true" always holds.
+            world_rewards: Adds the world's own. By default only edges pay.
+        """
+        stepped = World.of(with_listed_outcomes(world), "world")
+        checks.instance_of("events", events, Mapping)
+        machine = Machine.of_edges(events, edges)
+        goals = [
+            read_goal(f"events[{name!r}]", given, stepped.shape, optional=True)
+            for name, given in events.items()
+        ]
+        task = cls.__new__(cls)
+        task._assemble(world, stepped, goals, machine, world_rewards, None)
+        if isinstance(stepped.source, MDP):
+            task.rules()  # An event's function is checked now, not in the middle of training.
+        return task
+
+    def _assemble(
+        self,
+        world: Any,
+        stepped: World,
+        goals: list[Goal],
+        machine: Machine,
+        world_rewards: bool,
+        finished: list[int] | None,
+    ) -> None:
+        n_states, n_actions = stepped.shape
+        terminal = stepped.source.outcomes.terminal if isinstance(stepped.source, MDP) else None
         vars(self).update(
-            n_states=shape[0],
-            n_actions=shape[1],
-            n_stages=len(masks),
-            reward=checks.real_number("reward", reward),
-            failure_reward=checks.real_number("failure_reward", failure_reward),
+            n_states=n_states,
+            n_actions=n_actions,
+            n_stages=machine.n_stages,
+            reward=machine.best_reward(machine.n_stages),
+            failure_reward=machine.best_reward(FAILURE),
             world_rewards=bool(world_rewards),
             world=world,
             _world=stepped,
+            _machine=machine,
             _goals=goals,
-            _masks=masks,
-            _following=following,
-            _terminal=np.zeros(shape[0], bool) if terminal is None else terminal,
+            _finished=finished,
+            _terminal=np.zeros(n_states, bool) if terminal is None else terminal,
             _verdicts_by_goals={},
             _verdicts_by_step={},
         )
-        if mdp is not None:
-            self.require_route(mdp, self.rules())
 
     @cached_property
-    def stages(self) -> tuple[frozenset[int], ...]:
-        return tuple(map(stages.members, self._masks))
+    def stages(self) -> tuple[frozenset[int], ...] | tuple[int, ...]:
+        if self._finished is None:
+            return tuple(range(self.n_stages))
+        return tuple(map(stages.members, self._finished))
+
+    @property
+    def discounts_handover(self) -> bool:
+        """Whether a step that changes the stage is discounted: true for `from_machine` only."""
+        return self._machine.discounts_handover
+
+    def to_mdp(self, gamma: float) -> MDP:
+        """The product of the world and the stages: stage k in state s is its state `k * S + s`.
+
+        The world must be an `MDP`, or an environment that `MDP.from_gymnasium` accepts. An `MDP`
+        discounts every step, so for sub-tasks its values are not those of `solve_composite`: a
+        reward is worth a factor of gamma less for each handover before it.
+        """
+        gamma = checks.real_number("gamma", gamma, 0, 1)
+        return product_mdp(*self.tabulate(), gamma)
 
     def advance(
         self, stage: int, state: int, action: int, next_state: int
@@ -130,8 +201,8 @@ class CompositeTask:
                 checks.whole_number("action", action, 0, self.n_actions - 1),
                 checks.whole_number("next_state", next_state, 0, self.n_states - 1),
             )
-        _, goals_met = self._classify(*np.array(step)[:, None])
-        verdicts = self._verdicts_by_step[step] = self._verdicts_on(goals_met[-1])
+        events, goals_met = self._classify(*np.array(step)[:, None])
+        verdicts = self._verdicts_by_step[step] = self._verdicts_on(goals_met[events[0]])
         return verdicts
 
     def judge(self, state: Indices, action: Indices, next_state: Indices) -> Rules:
@@ -139,7 +210,10 @@ class CompositeTask:
         events, goals_met = self._classify(state, action, next_state)
         n_bytes = 2 * VERDICT.itemsize * len(goals_met) * self.n_stages
         checks.require_memory(n_bytes, f"{len(goals_met):,} kinds of step at every stage")
-        return Rules(events, np.array(list(map(self._verdicts_on, goals_met))), self.world_rewards)
+        verdicts = list(map(self._verdicts_on, goals_met))
+        if not self._machine.needs_events:  # The kernels take event 0 to change nothing.
+            events, verdicts = events + 1, [unchanged(self.n_stages), *verdicts]
+        return Rules(events, np.array(verdicts), self.world_rewards, self.discounts_handover)
 
     def judge_model(self, mdp: MDP) -> Rules:
         """Internal. As `judge`, for the outcomes of a model."""
@@ -156,12 +230,24 @@ class CompositeTask:
             vars(self)["_rules"] = self.judge_model(self._world.source)  # type: ignore[arg-type]
         return vars(self)["_rules"]
 
-    def require_route(self, mdp: MDP, rules: Rules) -> None:
-        """Internal. Refuses a task that cannot be finished in this model of its world."""
-        stage = furthest_stage(mdp, rules)
+    def tabulate(self) -> tuple[MDP, Rules, Flags]:
+        """Internal. The world's table, the verdicts on its outcomes, and the available actions."""
+        mdp, available = self._world.table()
+        if mdp is self._world.source:
+            return mdp, self.rules(), available
+        rules = self.judge_model(mdp)
+        self._require_route(mdp, rules)
+        return mdp, rules, available
+
+    def _require_route(self, mdp: MDP, rules: Rules) -> None:
+        """Refuses sub-tasks that cannot be finished in this model of their world."""
+        if self._finished is None:
+            return
+        stage, machine = furthest_stage(mdp, rules), self._machine
         if stage < self.n_stages:
-            blocked = np.flatnonzero(self._following[stage] >= 0).tolist()
-            done = sorted(stages.members(self._masks[stage]))
+            edges = (machine.source == stage) & (machine.target != FAILURE)
+            blocked = machine.condition[edges].tolist()
+            done = sorted(stages.members(self._finished[stage]))
             raise ValueError(
                 f"no route reaches subtasks{blocked} "
                 f"{f'after subtasks{done}' if done else 'from the start'} "
@@ -171,11 +257,12 @@ class CompositeTask:
     def _classify(self, *step: Indices) -> tuple[Indices, list[tuple[int, ...]]]:
         """Each step's event, and the goals that each event meets; event 0 meets none.
 
-        The goals after the sub-tasks are failure, and then the world's being over.
+        Two further goals follow the task's own: to enter a terminal state, and to start in one.
         """
         live = np.flatnonzero(~self._terminal[step[0]])
         columns = [column[live] for column in step]
-        hits = chain((live[goal(*columns)] for goal in self._goals), [self._terminal[step[2]]])
+        terminal: Iterable[NDArray] = self._terminal[step[2]], self._terminal[step[0]]
+        hits = chain((live[goal(*columns)] for goal in self._goals), terminal)
         events = np.zeros(len(step[0]), np.int32)
         goals_met: list[tuple[int, ...]] = [()]
         for goal, hit in enumerate(hits):
@@ -190,19 +277,10 @@ class CompositeTask:
     def _verdicts_on(self, goals_met: tuple[int, ...]) -> NDArray:
         if goals_met in self._verdicts_by_goals:
             return self._verdicts_by_goals[goals_met]
-        failure = self._following.shape[1]
-        verdicts = np.zeros(self.n_stages, VERDICT)
-        next_stage = np.arange(self.n_stages)
-        if failure in goals_met:
-            verdicts["reward"] = self.failure_reward
-        else:
-            for subtask in reversed(goals_met):
-                if subtask < failure:
-                    following = self._following[:, subtask]
-                    next_stage = np.where(following >= 0, following, next_stage)
-            verdicts["reward"][next_stage == self.n_stages] = self.reward
-        verdicts["next_stage"] = next_stage
-        verdicts["done"] = (next_stage == self.n_stages) | (max(goals_met, default=0) >= failure)
+        enters, starts = len(self._goals), len(self._goals) + 1
+        machine = self._machine
+        verdicts = unchanged(self.n_stages) if starts in goals_met else machine.verdicts(goals_met)
+        verdicts["done"] |= enters in goals_met
         self._verdicts_by_goals[goals_met] = verdicts
         return verdicts
 
@@ -214,6 +292,8 @@ class CompositeTask:
         return kept | {"_verdicts_by_goals": {}, "_verdicts_by_step": {}}
 
     def __repr__(self) -> str:
+        if self._finished is None:
+            return f"CompositeTask({len(self._machine.source)} edges, {self.n_stages} stages)"
         return f"CompositeTask({len(self._goals) - 1} sub-tasks, {self.n_stages} stages)"
 
 

@@ -14,7 +14,7 @@ from fastelrl.lifelong.learner import Learner
 from fastelrl.mdp.counts import ENDING, sum_by
 from fastelrl.mdp.history import History
 from fastelrl.mdp.model import MDP
-from fastelrl.mdp.runs import blank_log, new_random_state, steps_per_call
+from fastelrl.mdp.runs import Budget, new_random_state, steps_per_call
 from fastelrl.mdp.worlds import World
 from fastelrl.planning import solve
 from fastelrl.tasks import Task, check_task
@@ -63,8 +63,8 @@ def interact(
     exploration.require_fit(learner, world.shape, "environment")
     available = exploration.allowed(learner, world.available)
     name = None if task is None and not learn else check_task(task)
-    log, generator = blank_log(episodes), np.random.default_rng(rng)
-    run = world.run(log, max_steps, new_random_state(generator))
+    generator = np.random.default_rng(rng)
+    run = world.run(Budget.read(episodes, None, max_steps), new_random_state(generator))
     longest = steps_per_call(learner.n_actions)
     if learn:
         while not run.finished:
@@ -74,7 +74,7 @@ def interact(
         guide = _exploit(learner, exploration.name_or_none(learner, name), available)
         while not run.finished:
             run.walk(guide, longest)
-    return History.of_log(log)
+    return run.history()
 
 
 def _exploit(learner: Learner, name: Task | None, available: Flags) -> Guide:

@@ -1,11 +1,13 @@
 """Gymnasium environments: their transition tables, and stepping them by state and action codes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
 
 from fastelrl import checks
+from fastelrl.checks import Flags
 from fastelrl.mdp.counts import check_size, row_starts, sum_by
 from fastelrl.mdp.outcomes import Outcomes
 from fastelrl.mdp.spaces import numbering
@@ -39,16 +41,31 @@ class Environment:
     def __reduce__(self) -> tuple:
         return type(self), (self.env,)
 
-    def reset(self, seed: int | None) -> int:
-        return self._state_of(self.env.reset(seed=seed)[0])
+    def reset(self, seed: int | None) -> tuple[int, Any]:
+        """The first state, and its action mask as the environment gives it, or None."""
+        observation, info = self.env.reset(seed=seed)
+        return self._state_of(observation), info.get("action_mask") if info else None
 
-    def step(self, action: int) -> tuple[int, float, bool, bool]:
-        """The next state, the reward, `terminated` and `truncated`."""
-        observation, reward, terminated, truncated, _ = self.env.step(self.actions.decode(action))
+    def step(self, action: int) -> tuple[int, float, bool, bool, Any]:
+        """The next state, the reward, `terminated`, `truncated`, and the mask as for `reset`."""
+        observation, reward, ends, truncated, info = self.env.step(self.actions.decode(action))
         reward = float(reward)
         if not abs(reward) <= checks.MAX_MAGNITUDE:
             raise ValueError(f"env paid a reward of {reward} for action {action}")
-        return self._state_of(observation), reward, bool(terminated), bool(truncated)
+        mask = info.get("action_mask") if info else None
+        return self._state_of(observation), reward, bool(ends), bool(truncated), mask
+
+    def read_mask(self, mask: Any, state: int) -> Flags:
+        """(A,), from a flag for each action, or a mask for each part of a compound action."""
+        name = f"env's action_mask for {self.states.decode(state)!r}"
+        if (
+            isinstance(mask, Mapping)
+            and mask.keys() == getattr(self.env.action_space, "keys", set)()
+        ):
+            mask = tuple(mask[key] for key in self.env.action_space)
+        if isinstance(mask, tuple):
+            mask = reduce(np.multiply.outer, mask).ravel() if np.ndim(mask[0]) else mask
+        return checks.flag_array(name, mask, (self.n_actions,))
 
     def _state_of(self, observation: Any) -> int:
         try:
@@ -119,6 +136,14 @@ def is_its_table(env: Any) -> bool:
         and not getattr(inner, "fickle_passenger", False)
         and all(_is_among(wrapper, _IDLE_WRAPPERS) for wrapper in _wrappers(env))
     )
+
+
+def masks(env: Any) -> Flags | None:
+    """The (S, A) action masks that go with a table. Of Gymnasium's own, only Taxi has any."""
+    inner = getattr(env, "unwrapped", env)
+    if not _is_among(inner, {"TaxiEnv"}):
+        return None
+    return checks.frozen(np.array(list(map(inner.action_mask, range(len(inner.P)))), bool))
 
 
 def step_limit(env: Any) -> int | None:

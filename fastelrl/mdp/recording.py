@@ -13,7 +13,7 @@ from fastelrl.mdp.gym import Environment
 from fastelrl.mdp.live import LiveRun
 from fastelrl.mdp.model import MDP
 from fastelrl.mdp.policies import action_probabilities
-from fastelrl.mdp.runs import blank_rows, new_random_state
+from fastelrl.mdp.runs import Budget, blank_rows, new_random_state
 from fastelrl.mdp.sampling import check_lengths
 from fastelrl.mdp.transitions import Transitions
 from fastelrl.mdp.worlds import World
@@ -48,7 +48,7 @@ def record(
         horizon = min(horizon, world.step_limit or horizon)
         return world.source.sample(n_steps, policy, horizon=horizon, rng=rng)
     choices = action_probabilities(_blank_model(*world.shape), policy).cumsum(axis=1)[None]
-    return world.run(None, horizon, new_random_state(rng)).walk(Guide(choices, False), n_steps)
+    return world.run(Budget(horizon), new_random_state(rng)).walk(Guide(choices, False), n_steps)
 
 
 def _record_function(
@@ -58,7 +58,7 @@ def _record_function(
         raise TypeError("policy must be an array where env is an MDP, not a function")
     environment = Environment(env)
 
-    def choose(_episode: int, _stage: int, state: int) -> int:
+    def choose(_episode: int, _step: int, _stage: int, state: int) -> int:
         observation = environment.states.decode(state)
         action = policy(observation)
         try:
@@ -69,7 +69,7 @@ def _record_function(
             ) from None
 
     rows = blank_rows(n_steps)
-    LiveRun(environment, None, horizon, new_random_state(rng)).follow(choose, rows)
+    LiveRun(environment, Budget(horizon), new_random_state(rng)).follow(choose, rows)
     return Transitions.from_parts(*rows)
 
 

@@ -1,8 +1,9 @@
 """Runs of episodes, which can stop after any step and carry on."""
 
+import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Protocol
+from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -11,12 +12,15 @@ from numpy.typing import NDArray
 from fastelrl import checks
 from fastelrl._kernels.stepping import layouts
 from fastelrl._kernels.stepping.layouts import Episodes, Guide, Learning, Log, Rows, Rules, Table
-from fastelrl.checks import Floats, Seed
+from fastelrl.checks import Flags, Floats, Seed
+from fastelrl.mdp.history import History
 from fastelrl.mdp.outcomes import ELSEWHERE
 from fastelrl.mdp.transitions import Transitions
 
 if TYPE_CHECKING:
     from fastelrl.mdp.model import MDP
+
+UNLIMITED = 2**62
 
 _tables: "WeakKeyDictionary[MDP, tuple[Table, Rules, int | None]]" = WeakKeyDictionary()
 
@@ -34,6 +38,40 @@ class Referee(Protocol):
         """The verdict of each stage on one step."""
 
 
+class Budget(NamedTuple):
+    """A run stops at `episodes` or at `steps`, whichever comes first. By default it never does."""
+
+    max_steps: int
+    episodes: int = UNLIMITED
+    steps: int = UNLIMITED
+
+    @classmethod
+    def read(cls, episodes: int | None, steps: int | None, max_steps: int) -> Self:
+        """From a user's arguments."""
+        if episodes is None and steps is None:
+            raise TypeError("give episodes or steps, to say how long the run is")
+        limits = [
+            UNLIMITED if given is None else checks.whole_number(name, given, 0, UNLIMITED - 1)
+            for name, given in (("episodes", episodes), ("steps", steps))
+        ]
+        if steps is None:
+            checks.require_memory(22 * limits[0], f"the history of {limits[0]:,} episodes")
+        return cls(checks.whole_number("max_steps", max_steps, maximum=UNLIMITED), *limits)
+
+    @property
+    def is_limited(self) -> bool:
+        return min(self.episodes, self.steps) < UNLIMITED
+
+
+class Unfinished(NamedTuple):
+    """An episode that a budget in steps cut short. `checksum` identifies its world and task."""
+
+    checksum: int
+    step: int
+    stage: int
+    state: int
+
+
 def new_random_state(rng: Seed) -> NDArray[np.uint64]:
     """The whole state of the kernels' generator."""
     return np.random.default_rng(rng).integers(2**64, size=1, dtype=np.uint64)
@@ -44,19 +82,12 @@ def steps_per_call(values_per_step: int) -> int:
     return 2**20 // values_per_step + 1
 
 
-def blank_log(episodes: int) -> Log:
-    episodes = checks.whole_number("episodes", episodes, 0, 2**62)
-    checks.require_memory(22 * episodes, f"the history of {episodes:,} episodes")
-    return Log(*[np.empty(episodes, kind) for kind in (np.int64, float, bool, np.int32)])
+def _blank_log(size: int) -> Log:
+    checks.require_memory(22 * size, f"the history of {size:,} episodes")
+    return Log(*[np.empty(size, kind) for kind in (np.int64, float, bool, np.int32)])
 
 
-def blocks(log: Log, size: int) -> Iterator[Log]:
-    """Views of `size` episodes at a time; at least one, even if it is empty."""
-    if len(log.steps) <= size:
-        yield log
-    else:
-        for first in range(0, len(log.steps), size):
-            yield Log(*(column[first : first + size] for column in log))
+_NO_LOG = _blank_log(0)
 
 
 def blank_rows(n_steps: int) -> Rows:
@@ -65,50 +96,107 @@ def blank_rows(n_steps: int) -> Rows:
 
 
 class Run(ABC):
-    """Episodes in one world. With no referee there is one stage, and the world's rewards count."""
+    """Episodes in one world. With no referee there is one stage, and the world's rewards count.
+
+    Attributes:
+        available: (S, A). In a live environment it changes, as states show their action masks.
+        steps: How many steps have been taken.
+    """
 
     def __init__(
-        self, log: Log | None, max_steps: int, random_state: NDArray, start: int | None = None
+        self,
+        budget: Budget,
+        random_state: NDArray,
+        available: Flags,
+        referee: Referee | None,
+        start: int | None = None,
     ) -> None:
-        """It has an episode for each entry of `log`, which it fills; with None, it has no end."""
-        self._random_state = random_state
-        self._episodes = Episodes(
-            2**62 if log is None else len(log.steps),
-            max_steps,
-            -1 if start is None else start,
-            np.zeros(1, layouts.CURSOR),
-            log or blank_log(0),
-        )
+        self.available, self.steps = available, 0
+        self._budget, self._random_state, self._referee = budget, random_state, referee
+        self._start = -1 if start is None else start
+        self._cursor, self._log = np.zeros(1, layouts.CURSOR), _NO_LOG
+        self._stop, self._earlier_steps = budget.steps, 0
 
     @property
     def episode(self) -> int:
         """How many episodes are over."""
-        return self._episodes.cursor.item()[0]
+        return self._cursor.item()[0]
+
+    @property
+    def episodes_left(self) -> int:
+        return self._budget.episodes - self.episode
+
+    @property
+    def steps_left(self) -> int:
+        return self._stop - self.steps
 
     @property
     def finished(self) -> bool:
-        return self.episode == self._episodes.count
+        return not (self.steps_left and self.episodes_left)
 
-    def walk(self, guide: Guide, n_steps: int) -> Transitions:
-        """Takes up to `n_steps` steps, and returns the world's side of them."""
+    def legs(self, n_steps: int) -> Iterator[None]:
+        """Divides the run: each time round, it is `finished` after at most `n_steps` more."""
+        while not self.finished:
+            self._stop = min(self.steps + n_steps, self._budget.steps)
+            yield
+            self._stop = self._budget.steps
+
+    def walk(self, guide: Guide, n_steps: int, n_episodes: int = UNLIMITED) -> Transitions:
+        """Takes up to `n_steps` steps, or until `n_episodes` end; returns the world's side."""
+        n_steps, last = min(n_steps, self.steps_left), self.episode + n_episodes
         rows, taken = blank_rows(n_steps), 0
         chunk = steps_per_call(guide.policy.shape[2])
-        while taken < n_steps and not self.finished:
-            n_new = self._walk(guide, rows.part(taken, chunk))
-            taken += n_new
+        while taken < n_steps and self.episodes_left and self.episode < last:
+            part = rows.part(taken, chunk)
+            n_new = self._walk(self._next(min(len(part.state), last - self.episode)), guide, part)
+            taken, self.steps = taken + n_new, self.steps + n_new
             if n_new < chunk:
                 break
         if taken < n_steps:
             rows = Rows(*(column[:taken].copy() for column in rows))
         return Transitions.from_parts(*rows)
 
+    def history(self) -> History:
+        """The episodes so far of a run with a limit, and the one that is under way."""
+        n_over, step, stage, _, total = self._cursor.item()
+        columns = [column[:n_over] for column in self._log]
+        if step and self.steps:
+            last = step, total, False, stage
+            columns = [np.append(*both) for both in zip(columns, last, strict=True)]
+        elif n_over < len(self._log.steps) or self._earlier_steps:
+            columns = [column.copy() for column in columns]
+        steps, returns, terminated, stages = columns
+        steps[:1] -= self._earlier_steps
+        solved = None if self._referee is None else stages == self._referee.n_stages
+        return History(steps, returns, terminated, solved)
+
+    def unfinished(self) -> Unfinished | None:
+        """The episode under way, if a later run can take it up."""
+        return None
+
+    def resume(self, unfinished: Unfinished) -> None:  # noqa: B027
+        """Before the first step: takes up that episode, if it was in this world and task."""
+
+    def _next(self, n_episodes: int) -> Episodes:
+        """Up to this many further episodes, with room for them in the log."""
+        count, size = min(self.episode + n_episodes, self._budget.episodes), len(self._log.steps)
+        if self._budget.is_limited and size < count:
+            longer = _blank_log(min(max(count, 2 * size), self._budget.episodes))
+            for column, earlier in zip(longer, self._log, strict=True) if size else ():
+                column[:size] = earlier
+            self._log = longer
+        return Episodes(count, self._budget.max_steps, self._start, self._cursor, self._log)
+
     @abstractmethod
-    def _walk(self, guide: Guide, rows: Rows) -> int:
+    def _walk(self, episodes: Episodes, guide: Guide, rows: Rows) -> int:
         """Fills rows until they or the episodes run out, or the guide stops; returns how many."""
 
     @abstractmethod
     def train(self, learning: Learning, share: bool) -> None:
-        """Q-learning to the end of the run; if `share`, each step teaches every stage."""
+        """Q-learning, for the episodes that `learning` has rates for, or until the run finishes.
+
+        If `share`, each step teaches every stage.
+        """
 
 
 class TableRun(Run):
@@ -117,44 +205,65 @@ class TableRun(Run):
     def __init__(
         self,
         mdp: "MDP",
-        log: Log | None,
-        max_steps: int,
+        budget: Budget,
         random_state: NDArray,
+        available: Flags,
         referee: Referee | None = None,
         start: int | None = None,
     ) -> None:
         if mdp not in _tables:
             _tables[mdp] = _tabulate(mdp)
-        table, no_rules, only_start = _tables[mdp]
-        super().__init__(log, max_steps, random_state, only_start if start is None else start)
-        rules = no_rules if referee is None else referee.rules()
-        self._setting = (table, rules, self._episodes, random_state)
+        self._table, no_rules, only_start = _tables[mdp]
+        self._rules = no_rules if referee is None else referee.rules()
+        start = only_start if start is None else start
+        super().__init__(budget, random_state, available, referee, start)
 
-    def _walk(self, guide: Guide, rows: Rows) -> int:
+    def unfinished(self) -> Unfinished | None:
+        _, step, stage, state, _ = self._cursor.item()
+        return Unfinished(self._checksum(), step, stage, state) if step else None
+
+    def resume(self, unfinished: Unfinished) -> None:
+        checksum, step, stage, state = unfinished
+        fits = stage < self._rules.verdicts.shape[1] and state < self._table.n_states
+        if fits and step < self._budget.max_steps and checksum == self._checksum():
+            self._cursor[0], self._earlier_steps = (0, step, stage, state, 0.0), step
+
+    def _checksum(self) -> int:
+        verdicts = self._rules.verdicts
+        fields = (verdicts[name].copy() for name in ("next_stage", "reward", "done"))
+        checksum = 0
+        for array in (self._table.slots, self._table.rewards, self._rules.events, *fields):
+            checksum = zlib.crc32(array.data, checksum)
+        return checksum
+
+    def _walk(self, episodes: Episodes, guide: Guide, rows: Rows) -> int:
         from fastelrl._kernels.stepping import loops
 
-        return loops.walk(*self._setting, guide, rows)
+        return loops.walk(self._table, self._rules, episodes, self._random_state, guide, rows)
 
     def sample(self, policy: Floats, n_steps: int) -> Transitions:
         """As `walk`, in a run with no task and no end; `policy` is (1, S, A) running totals."""
         from fastelrl._kernels.stepping import loops
 
-        table, _, episodes, random_state = self._setting
+        setting = self._table, self._next(UNLIMITED), self._random_state
         rows, chunk = blank_rows(n_steps), steps_per_call(policy.shape[2])
-        ready = np.empty(table.n_states, layouts.STEP)
+        ready = np.empty(self._table.n_states, layouts.STEP)
         ready["action"] = -1
         for first in range(0, n_steps, chunk):
-            loops.sample(table, episodes, random_state, policy, ready, rows.part(first, chunk))
+            loops.sample(*setting, policy, ready, rows.part(first, chunk))
         return Transitions.from_parts(*rows)
 
     def train(self, learning: Learning, share: bool) -> None:
         from fastelrl._kernels.stepping import loops
 
         n_tables, _, n_actions = learning.q.shape
-        kernel = loops.trainer(n_actions, self._setting[0].certain, share)
-        n_steps = steps_per_call(n_actions * (n_tables if share else 1))
-        while not self.finished:
-            kernel(*self._setting, learning, n_steps)
+        kernel = loops.trainer(n_actions, self._table.certain, share)
+        chunk = steps_per_call(n_actions * (n_tables if share else 1))
+        episodes = self._next(len(learning.alpha))
+        setting = self._table, self._rules, episodes, self._random_state, learning
+        while self.steps_left and self.episode < episodes.count:
+            n_steps = min(chunk, self.steps_left)
+            self.steps += n_steps - kernel(*setting, n_steps)
 
 
 def _tabulate(mdp: "MDP") -> tuple[Table, Rules, int | None]:

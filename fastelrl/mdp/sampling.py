@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike
 from fastelrl import checks
 from fastelrl.checks import Seed
 from fastelrl.mdp.policies import action_probabilities
-from fastelrl.mdp.runs import TableRun, new_random_state
+from fastelrl.mdp.runs import Budget, TableRun, new_random_state
 from fastelrl.mdp.transitions import Transitions
 
 if TYPE_CHECKING:
@@ -19,7 +19,8 @@ def sample(
 ) -> Transitions:
     n_steps, horizon = check_lengths(n_steps, horizon)
     choices = action_probabilities(mdp, policy).cumsum(axis=1)[None]
-    return TableRun(mdp, None, horizon, new_random_state(rng)).sample(choices, n_steps)
+    run = TableRun(mdp, Budget(horizon), new_random_state(rng), mdp.available)
+    return run.sample(choices, n_steps)
 
 
 def check_lengths(n_steps: int, horizon: int | None) -> tuple[int, int]:

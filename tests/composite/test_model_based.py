@@ -75,7 +75,8 @@ def test_costs_do_not_make_untried_actions_look_best():
     task = taxi_task(gym.make("Taxi-v4"), world_rewards=True)
     agent = planner_for(task)
     agent.train(task, episodes=1, max_steps=3)
-    assert (agent.q_values[0] > agent.q_values.min()).sum() <= 3
+    available = agent.q_values[agent.q_values > -np.inf]
+    assert (agent.q_values[0] > available.min()).sum() <= 3
 
 
 @given(st.integers(2, 5), st.sampled_from([0, 0.8, 1]), st.booleans(), st.integers(0, 999))

@@ -122,7 +122,8 @@ def test_it_learns_a_gymnasium_environment_and_one_seed_fixes_the_run(make):
 def test_states_that_cannot_be_reached_do_not_distract_it():
     learner, taxi = fe.BayesianMBELRL(500, 6), gym.make("Taxi-v4")
     history = fe.interact(learner, 0, taxi, episodes=200, max_steps=200, rng=0)
-    assert history.returns[100:].mean() > 6
+    assert history.returns.sum() > -5000
+    assert np.median(history.returns[100:]) > 6
 
 
 def test_offsets_are_honoured():

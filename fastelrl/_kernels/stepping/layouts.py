@@ -40,6 +40,7 @@ class Rules(NamedTuple):
     events: NDArray
     verdicts: NDArray
     world_rewards: bool
+    discounts_handover: bool = False
 
 
 class Log(NamedTuple):
@@ -52,7 +53,7 @@ class Log(NamedTuple):
 
 
 class Episodes(NamedTuple):
-    """A run of episodes. `log` has an entry for each, or is empty."""
+    """A run stops once `count` episodes are over. `log` has an entry for each, or is empty."""
 
     count: int  # type: ignore[assignment]
     max_steps: int
@@ -68,20 +69,24 @@ class Learning(NamedTuple):
     alpha: NDArray
     epsilon: NDArray
     gamma: float
+    handover: float  # The discount of a step that changes the stage.
 
 
 class Guide(NamedTuple):
     """How a walk chooses its actions.
 
     `policy` is (stages, S, A): action values if `greedy`, and otherwise each state's running totals
-    of probabilities. `wanted` is empty, or says for each pair how many more tries it needs. Such a
-    pair is tried before the policy is asked, and counted down. Once one needs no more, the policy
-    is out of date: the walk stops at the next state with nothing wanted, or with the episode.
+    of probabilities. If `by_step`, it has a table for each step of an episode, not for each stage.
+
+    `tries` is empty, or says for each pair how many more tries it needs. Such an under-sampled pair
+    is tried before the policy is asked, and counted down. Once one needs no more, the policy is out
+    of date: the walk stops at the next state with no under-sampled pair, or with the episode.
     """
 
     policy: NDArray
     greedy: bool
-    wanted: NDArray = np.zeros(0)
+    tries: NDArray = np.zeros(0)
+    by_step: bool = False
 
 
 class Rows(NamedTuple):

@@ -52,7 +52,7 @@ def walk(
     table: Table, rules: Rules, episodes: Episodes, random_state: NDArray, guide: Guide, rows: Rows
 ) -> int:
     """Follows the guide, records the world's side of each step, and returns how many it took."""
-    seed, cursor, wanted = random_state[0], episodes.cursor[0], guide.wanted
+    seed, cursor, tries = random_state[0], episodes.cursor[0], guide.tries
     policy, n_actions, stride = flatten(guide.policy)
     taken, limit, satisfied = 0, len(rows.state), False
     while taken < limit and cursor.episode < episodes.count:
@@ -60,14 +60,15 @@ def walk(
         first, last, done = taken, min(limit, taken + episodes.max_steps - cursor.step), False
         while taken < last and not done:
             here, row = state * n_actions, unsigned(taken)
-            if len(wanted) and best_of(wanted, here, n_actions) > 0:
-                seed, action = epsilon_greedy(wanted, here, n_actions, 0, seed)
-                wanted[here + action] -= 1
-                satisfied |= wanted[here + action] <= 0
+            if len(tries) and best_of(tries, here, n_actions) > 0:
+                seed, action = epsilon_greedy(tries, here, n_actions, 0, seed)
+                tries[here + action] -= 1
+                satisfied |= tries[here + action] <= 0
             elif satisfied:
                 break
             else:
-                seed, action = choose(policy, stage * stride + here, n_actions, guide.greedy, seed)
+                layer = cursor.step + taken - first if guide.by_step else stage
+                seed, action = choose(policy, layer * stride + here, n_actions, guide.greedy, seed)
             rows.state[row], rows.action[row] = state, action
             seed, outcome, state, reward, done = step(table, here + action, table.certain, seed)
             rows.next_state[row], rows.reward[row], rows.terminated[row] = state, reward, done
@@ -133,13 +134,13 @@ def sample(
     random_state[0] = seed
 
 
-def trainer(n_actions: int, certain: bool, share: bool) -> Callable[..., None]:
+def trainer(n_actions: int, certain: bool, share: bool) -> Callable[..., int]:
     """The training kernel. Compiling in a small number of actions makes it a fifth faster."""
     return _trainer(n_actions if n_actions <= _MOST_UNROLLED_ACTIONS else 0, certain, share)
 
 
 @cache
-def _trainer(fixed_actions: int, certain: bool, share: bool) -> Callable[..., None]:
+def _trainer(fixed_actions: int, certain: bool, share: bool) -> Callable[..., int]:
     def train(
         table: Table,
         rules: Rules,
@@ -147,16 +148,17 @@ def _trainer(fixed_actions: int, certain: bool, share: bool) -> Callable[..., No
         random_state: NDArray,
         learning: Learning,
         n_steps: int,
-    ) -> None:
-        """Acts epsilon-greedily and learns from each step, for at most `n_steps`."""
+    ) -> int:
+        """Acts epsilon-greedily and learns from at most `n_steps`; returns how many are left."""
         seed, cursor = random_state[0], episodes.cursor[0]
         q, n_actions, stride = flatten(learning.q)
         if fixed_actions:
             n_actions = fixed_actions
         while n_steps and cursor.episode < episodes.count:
             seed, stage, state, total = _resume(table, episodes, seed)
-            tables = q, n_actions, stride, learning.alpha[cursor.episode], learning.gamma
-            cut = int(learning.epsilon[cursor.episode] * 2.0**32)
+            place = len(learning.alpha) - (episodes.count - cursor.episode)
+            tables = q, n_actions, stride, learning.alpha[place], learning.gamma, learning.handover
+            cut = int(learning.epsilon[place] * 2.0**32)
             left = allowed = min(episodes.max_steps - cursor.step, n_steps)
             done = False
             while left:
@@ -183,6 +185,7 @@ def _trainer(fixed_actions: int, certain: bool, share: bool) -> Callable[..., No
             n_steps -= allowed - left
             _pause(episodes, allowed - left, stage, state, total, done)
         random_state[0] = seed
+        return n_steps
 
     train.__qualname__ = f"train_{fixed_actions}_{certain}_{share}"  # A cache file for each.
     return kernel(train)
@@ -193,7 +196,7 @@ def replay(learning: Learning, stage: NDArray, next_stage: NDArray, rows: Rows) 
     """Learns from rows in order. They hold the task's rewards and endings too."""
     q, n_actions, stride = flatten(learning.q)
     for i in range(len(stage)):
-        tables = q, n_actions, stride, learning.alpha[i], learning.gamma
+        tables = q, n_actions, stride, learning.alpha[i], learning.gamma, learning.handover
         pair, state = rows.state[i] * n_actions + rows.action[i], rows.next_state[i]
         learn(tables, stage[i], pair, rows.reward[i], state, next_stage[i], rows.terminated[i])
 
@@ -203,6 +206,6 @@ def replay_shared(learning: Learning, rules: Rules, rows: Rows) -> None:
     """Teaches every stage from rows in order. They hold the world's side, and an event each."""
     q, n_actions, stride = flatten(learning.q)
     for i in range(len(rows.state)):
-        tables = q, n_actions, stride, learning.alpha[i], learning.gamma
+        tables = q, n_actions, stride, learning.alpha[i], learning.gamma, learning.handover
         pair, verdicts = rows.state[i] * n_actions + rows.action[i], rules.verdicts[rules.events[i]]
         learn_all(tables, verdicts, pair, rows.reward[i], rows.next_state[i], rows.terminated[i])

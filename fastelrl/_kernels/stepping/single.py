@@ -40,6 +40,7 @@ def _update(
     q: NDArray,
     alpha: float,
     gamma: float,
+    handover: float,
     n_stages: int,
     stage: int,
     state: int,
@@ -62,7 +63,7 @@ def _update(
         and flat[stage * stride + pair] != -np.inf
     ):
         return False
-    tables = flat, n_actions, stride, alpha, gamma
+    tables = flat, n_actions, stride, alpha, gamma, handover
     learn(tables, stage, pair, reward, next_state, next_stage, done or next_stage == n_stages)
     return True
 
@@ -71,6 +72,7 @@ def _update_all(
     q: NDArray,
     alpha: float,
     gamma: float,
+    handover: float,
     row: NDArray,
     pair: int,
     paid: float,
@@ -78,7 +80,7 @@ def _update_all(
     ends: bool,
 ) -> None:
     flat, n_actions, stride = flatten(q)
-    learn_all((flat, n_actions, stride, alpha, gamma), row, pair, paid, to, ends)
+    learn_all((flat, n_actions, stride, alpha, gamma, handover), row, pair, paid, to, ends)
 
 
 @cache
@@ -88,7 +90,7 @@ def single_step(name: str) -> Callable[..., Any]:
     function, example = {
         "choose": (_choose_one, (q, seed, False, 0, 0)),
         "act": (_act, (q, seed, 0.0, 0, 0, 0)),
-        "update": (_update, (q, 0.0, 0.0, 0, 0, 0, 0, 0.0, 0, 0, False)),
-        "update_all": (_update_all, (q, 0.0, 0.0, verdicts, 0, 0.0, 0, False)),
+        "update": (_update, (q, 0.0, 0.0, 0.0, 0, 0, 0, 0, 0.0, 0, 0, False)),
+        "update_all": (_update_all, (q, 0.0, 0.0, 0.0, verdicts, 0, 0.0, 0, False)),
     }[name]
     return kernel(function, nogil=False).compile(tuple(map(typeof, example)))

@@ -70,11 +70,10 @@ def learn(
     tables: tuple, stage: int, pair: int, reward: float, state: int, next_stage: int, done: bool
 ) -> None:
     """Equations 1 to 3, for a step that took `pair` to `state`."""
-    q, n_actions, stride, alpha, gamma = tables
+    q, n_actions, stride, alpha, gamma, handover = tables
     target = reward
     if not done:
-        # A module that finishes is paid the next one's value, undiscounted.
-        discount = gamma if next_stage * stride == stage * stride else 1.0
+        discount = gamma if next_stage * stride == stage * stride else handover
         target += discount * best_of(q, next_stage * stride + state * n_actions, n_actions)
     entry = unsigned(stage * stride + pair)
     q[entry] += alpha * (target - q[entry])
