@@ -6,7 +6,15 @@ Each has gamma 0.95 and starts in state 0, unless it says otherwise. Where state
 """
 
 from fastelrl.domains.canoe import wet_chicken
-from fastelrl.domains.errands import KEY_AND_EXIT, OFFICE, buildings, key_and_exit, office
+from fastelrl.domains.crafts import CRAFT, craft
+from fastelrl.domains.errands import (
+    KEY_AND_EXIT,
+    OFFICE,
+    buildings,
+    key_and_exit,
+    office,
+    office_loop,
+)
 from fastelrl.domains.grids import Grid, grid_world, maze
 from fastelrl.domains.health import herds, wards
 from fastelrl.domains.operations import machines, queues, shops
@@ -20,6 +28,7 @@ from fastelrl.domains.synthetic import clustered, unrelated, windy
 from fastelrl.domains.trade import bakery, cabs, hotels
 
 __all__ = [
+    "CRAFT",
     "KEY_AND_EXIT",
     "OFFICE",
     "Grid",
@@ -28,6 +37,7 @@ __all__ = [
     "cabs",
     "chain",
     "clustered",
+    "craft",
     "debts",
     "donors",
     "fields",
@@ -41,6 +51,7 @@ __all__ = [
     "machines",
     "maze",
     "office",
+    "office_loop",
     "pumps",
     "queues",
     "random_mdp",

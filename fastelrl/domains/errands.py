@@ -44,6 +44,19 @@ OFFICE = Grid.from_text(
 )
 
 _OFFICE_ERRANDS = {"coffee": "CO", "mail": "MO", "both": "CMO", "patrol": "abcd"}
+_OFFICE_PLACES = {"coffee": "C", "mail": "M", "office": "O", "plant": "*"} | {c: c for c in "abcd"}
+_OFFICE_LOOPS: dict[str, list[tuple[int, str, int | str, float]]] = {
+    "deliveries": [(0, "coffee", 1, 0), (1, "office", 0, 1)],
+    "rounds": [(0, "a", 1, 0), (1, "b", 2, 0), (2, "c", 3, 0), (3, "d", 0, 1)],
+    "orders": [
+        (0, "coffee", 1, 0),
+        (0, "mail", 2, 0),
+        (1, "plant", 0, -1),
+        (1, "office", 0, 1),
+        (2, "plant", "failure", 0),
+        (2, "office", 0, 8),
+    ],
+}
 
 
 def key_and_exit(*, slip: float = 0.0) -> CompositeTask:
@@ -60,14 +73,34 @@ def office(errand: str, *, slip: float = 0.0, world: MDP | None = None) -> Compo
         world: One of `buildings`, in place of the plain floor with `slip`.
     """
     marks = _OFFICE_ERRANDS[checks.one_of("errand", errand, _OFFICE_ERRANDS)]
-    if world is not None and slip:
-        raise ValueError("give slip or world, not both")
     return CompositeTask(
-        OFFICE.world(slip=slip) if world is None else world,
+        _floor(slip, world),
         map(OFFICE.states, marks),
         failure=OFFICE.states("*"),
         requires={2: [0, 1]} if errand == "both" else None,
     )
+
+
+def office_loop(errand: str, *, slip: float = 0.0, world: MDP | None = None) -> CompositeTask:
+    """A reward machine on `OFFICE` that starts again each time it pays, and never succeeds.
+
+    Args:
+        errand: "deliveries": take coffee to the office, for 1. "rounds": visit a, b, c and d in
+            order, for 1. Stepping on a plant fails both. "orders": take coffee to the office for 1,
+            or mail for 8; a plant spills the coffee, which costs 1, and with mail it is a failure.
+        world: One of `buildings`, in place of the plain floor with `slip`.
+    """
+    edges = _OFFICE_LOOPS[checks.one_of("errand", errand, _OFFICE_LOOPS)]
+    if errand != "orders":
+        edges = edges + [(stage, "plant", "failure", 0) for stage, *_ in edges]
+    events = {name: OFFICE.states(mark) for name, mark in _OFFICE_PLACES.items()}
+    return CompositeTask.from_machine(_floor(slip, world), events, edges)
+
+
+def _floor(slip: float, world: MDP | None) -> MDP:
+    if world is not None and slip:
+        raise ValueError("give slip or world, not both")
+    return OFFICE.world(slip=slip) if world is None else world
 
 
 def buildings(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
