@@ -115,7 +115,7 @@ def maze(side: int, marks: str = "SKE", *, rng: Seed = None) -> Grid:
     side, rng = checks.whole_number("side", side, maximum=2**11), np.random.default_rng(rng)
     if len(marks) > side * side:
         raise ValueError(f"{len(marks)} marks do not fit in a maze of side {side}")
-    cells = np.arange(side * side).reshape(side, side)
+    cells = np.arange(side * side, dtype=np.int32).reshape(side, side)  # older csgraph needs int32
     doors = np.append(cells[:, :-1], cells[:-1]), np.append(cells[:, 1:], cells[1:])
     weights = coo_array((1 + rng.random(len(doors[0])), doors), shape=(cells.size, cells.size))
     first, second = minimum_spanning_tree(weights).nonzero()
