@@ -1,4 +1,7 @@
-"""Thirty frozen lakes with one map and different ice, each with a short log of a random walk."""
+"""Thirty frozen lakes with one map and different ice, each with a short log of a random walk.
+
+The option `success_rate` needs Gymnasium 1.2.1.
+"""
 
 import gymnasium
 import numpy as np

@@ -1,4 +1,7 @@
-"""Gymnasium's Taxi as two sub-tasks, paid only when the passenger is delivered."""
+"""Gymnasium's Taxi as two sub-tasks, paid only when the passenger is delivered.
+
+Taxi-v4 came with Gymnasium 1.3. Before that, use Taxi-v3.
+"""
 
 import gymnasium
 import numpy as np

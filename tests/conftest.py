@@ -1,5 +1,9 @@
 from hypothesis import HealthCheck, settings
 
+from tests import old_gymnasium
+
+old_gymnasium.register()
+
 settings.register_profile(
     "quick",
     max_examples=40,

@@ -82,7 +82,7 @@ def own_loop(agent, task, n_episodes, max_steps, *, tell):
 
 def taxi_task(env, **options):
     def picks_up(state, action, next_state):
-        return action == 4 and env.unwrapped.decode(next_state)[2] == 4
+        return action == 4 and list(env.unwrapped.decode(next_state))[2] == 4
 
     def drops_off(state, action, next_state):
         *_, passenger, destination = env.unwrapped.decode(next_state)

@@ -109,11 +109,27 @@ def test_ctrl_c_anywhere_in_an_update_leaves_all_of_its_rows_or_none(name, lesso
     assert countdown > 50
 
 
+KILLED_WHILE_FITTING = """
+import os, sys
+from pathlib import Path
+from fastelrl.cli.files import sole_writer
+with sole_writer(Path(sys.argv[1])):
+    os._exit(0)
+"""
+
 LONG_LOG = """
 import sys
 from fastelrl.cli import main
 sys.exit(main(["fit", sys.argv[1], "--out", sys.argv[2]]))
 """
+
+
+def test_the_lock_of_a_killed_command_does_not_block_the_next(tmp_path):
+    (log := tmp_path / "log.csv").write_text("task,state,action,next_state\nt,s,a,s\n")
+    output_of(start_python(KILLED_WHILE_FITTING, model := tmp_path / "model"))
+    assert list(tmp_path.glob(".*.lock"))
+    output_of(start_python(LONG_LOG, log, model))
+    assert fe.load(model).tasks == ["t"]
 
 
 def test_ctrl_c_stops_the_command_line_and_leaves_the_model(tmp_path):
