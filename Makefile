@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 KERNELS = $(shell find fastelrl/_kernels -name '*.pyx' -o -name '*.px[di]')
 
-.PHONY: demo test lint test-checked test-install bench peers
+.PHONY: demo test lint test-checked test-lowest test-install bench peers
 
 demo: $(VENV)/installed
 	$(BIN)/fastelrl reproduce --out results
@@ -24,6 +24,16 @@ test-checked: $(VENV)/installed
 	cd build/checked && export PYTHONPATH=. FASTELRL_BOUNDSCHECK=1 NUMBA_BOUNDSCHECK=1 \
 	&& $(abspath $(BIN))/python setup.py -q build_ext --inplace \
 	&& $(abspath $(BIN))/python -m pytest --hypothesis-profile thorough
+
+# The tests in a copy that is built and run with the lowest versions that pyproject.toml allows.
+test-lowest:
+	rm -rf build/lowest && mkdir -p build/lowest
+	git ls-files -co --exclude-standard | tar -cT - | tar -xC build/lowest
+	cd build/lowest && $(PYTHON) -m venv .venv && .venv/bin/pip install --quiet uv \
+	&& .venv/bin/uv pip install --quiet --python .venv --resolution lowest-direct \
+		--upgrade --requirement pyproject.toml --extra test \
+	&& .venv/bin/python setup.py -q build_ext --inplace \
+	&& PYTHONPATH=. OPENBLAS_NUM_THREADS=1 .venv/bin/python -m pytest
 
 test-install: $(VENV)/installed
 	bash tests/install.sh $(abspath $(BIN))/python
