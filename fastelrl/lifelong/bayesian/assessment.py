@@ -56,8 +56,8 @@ def summarise(
     return Assessment(value, (low[0], high[0]), chance, rival, value - rival, (low[1], high[1]))
 
 
-def report_table(lines: list[tuple[Task, int, Assessment, int]]) -> "pd.DataFrame":
-    """From each task's name, number of rows, assessment and number of states changed."""
+def report_table(lines: list[tuple[Task, int, Assessment, tuple[int, int, int]]]) -> "pd.DataFrame":
+    """From each task's name, number of rows, assessment, and the numbers of the last columns."""
     import pandas as pd
 
     names = "task rows practice_value value low high gain gain_low gain_high chance_better"
@@ -71,8 +71,8 @@ def report_table(lines: list[tuple[Task, int, Assessment, int]]) -> "pd.DataFram
             of.gain,
             *of.gain_interval,
             of.chance_better,
-            n_changed,
+            *numbers,
         )
-        for task, n_rows, of, n_changed in lines
+        for task, n_rows, of, numbers in lines
     ]
-    return pd.DataFrame(rows, columns=[*names.split(), "states_changed"])
+    return pd.DataFrame(rows, columns=[*names.split(), "states_changed", "changes", "current_rows"])

@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from fastelrl.checks import Floats
+from fastelrl.checks import Flags, Floats
 from fastelrl.lifelong.bayesian import effects
 from fastelrl.lifelong.bayesian.columns import meaningful_levels
 from fastelrl.lifelong.bayesian.constants import MOST_SUCCESSORS, N_ERRORS, NEW_ACTION_ROWS
@@ -48,7 +48,7 @@ class Basis:
         self.space, n_columns = Space.of(levels, ranks, state, action, outcome), len(levels)
         self.prefixes, self.branches = [np.zeros(self.n_states, np.intp)], []
         self.supports: list[Support] = []
-        self.units: dict[str, Units] = {}
+        self.units: dict[int | str, Units] = {}
         parts: dict[int | str, Part] = {}
         for column, level in enumerate(levels):
             branches, prefix = np.unique(self.prefixes[-1] * self.n_states + level, False, True)
@@ -106,8 +106,10 @@ class Basis:
 
     def covers(self, cells: Cells) -> bool:
         """Whether it has a part for each kind of step in these cells."""
-        ends = cells["outcome"] == ENDING
-        return ("endings" in self.parts or not ends.any()) and (0 in self.parts or ends.all())
+        return bool(self.covered(cells).all())
+
+    def covered(self, cells: Cells) -> Flags:
+        return np.where(cells["outcome"] == ENDING, "endings" in self.parts, 0 in self.parts)
 
     def _column_part(self, column: int, moves: Stack, step: Places) -> Part:
         levels, (pair, outcome) = self.space.levels, np.divmod(self.seen, self.n_states)

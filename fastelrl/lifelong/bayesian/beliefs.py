@@ -1,10 +1,11 @@
 """What a task believes of one part: its latents' prediction, moved towards its own rows."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from fastelrl._kernels.choices import dirichlet_multinomial, softmax
 from fastelrl.checks import Floats
-from fastelrl.lifelong.bayesian.indexing import Places
+from fastelrl.lifelong.bayesian.indexing import Places, spans
 from fastelrl.lifelong.bayesian.latents import Term
 from fastelrl.lifelong.bayesian.layout import Slots
 from fastelrl.lifelong.bayesian.likelihoods import Choices, Payments
@@ -15,6 +16,8 @@ from fastelrl.mdp.counts import sum_by
 
 class Chances:
     """From `count` rows in each of some slots. `settle` gives it its `mean`."""
+
+    cell_evidence = 0.0
 
     def __init__(self, slots: Slots, slot: Places, count: Floats) -> None:
         self.slots, self._slot, self._count = slots, slot, count
@@ -39,6 +42,15 @@ class Chances:
         self._looseness = (1 - odd) / (usual + n + 1) + odd / (weak + n + 1)
         self._own = counts * per_row[slots.group]
         self.mean = self._own + self._kept[slots.group] * self._prior
+
+    def scores(self, slot: Places, rewards: Floats) -> Floats:
+        """As `Posterior.scores`, of cells in these slots. No slope by the reward is given."""
+        slots = self.slots
+        groups, group = np.unique(slots.group[slot], return_inverse=True)
+        options, starts = spans(slots.starts, groups)
+        shape = len(groups), len(self.mean)
+        expected = csr_array((self.mean[options], options, starts), shape) @ slots.basis
+        return (slots.basis[slot] - expected[group])[None]
 
     def draw(self, latents: Floats, mix: np.ndarray, rng: np.random.Generator) -> Floats:
         slots = self.slots
@@ -101,6 +113,18 @@ class Rewards:
         else:
             self._step_kept = self._kept
         self.mean = self._in_units(self._standard)
+
+    @property
+    def cell_evidence(self) -> float:
+        """What turns the density of cells' means and scatters into that of their rows."""
+        return float(-np.log(np.maximum(self._rows.n_rows, 1)).sum() / 2)
+
+    def scores(self, slot: Places, rewards: Floats) -> Floats:
+        """As `Posterior.scores`, of cells in these slots with these mean rewards."""
+        level, scale = self.slots.part.level, self._units.scale or np.inf
+        variance = level.noise[self.slots.steps.action[slot]] + level.by_step + level.by_pair
+        slopes = self.slots.basis[slot] / (variance * scale)[:, None]
+        return np.array([slopes * (rewards - self.mean[slot])[:, None], slopes])
 
     def draw(self, latents: Floats, mix: np.ndarray, rng: np.random.Generator) -> Floats:
         slots = self.slots

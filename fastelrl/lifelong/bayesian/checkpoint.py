@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from math import inf
 from typing import NamedTuple, Self
 
-from fastelrl.lifelong.bayesian.basis import Basis
 from fastelrl.lifelong.bayesian.constants import FIRST_TASKS
-from fastelrl.lifelong.bayesian.layout import Layout
+from fastelrl.lifelong.bayesian.snapshot import Snapshot
+from fastelrl.lifelong.bayesian.timeline import Timeline, pack_timelines, unpack_timelines
 from fastelrl.lifelong.count_store import NO_CELLS, CountStore, pack_cells, unpack_cells
 from fastelrl.lifelong.intake import Coding
 from fastelrl.mdp.counts import Cells
@@ -47,53 +47,30 @@ class Progress(NamedTuple):
 
 @dataclass(eq=False)
 class Checkpoint:
-    """The counts at one moment: the store's, but for the tasks that have been updated since.
+    """The counts at one moment: the learner's, but for the tasks that have been updated since.
 
     Attributes:
-        earlier: The cells that those tasks had then.
+        earlier: The timelines that those tasks had then.
+        snapshot: The fit to those counts, once it has been read.
     """
 
     progress: Progress
     coding: Coding
     episodic: bool
-    earlier: dict[Task, Cells] = field(default_factory=dict)
-    _fit: tuple[Layout, dict[Task, int]] | None = None
-
-    def fitted(
-        self, store: CountStore, has_rewards: bool, max_rank: int
-    ) -> tuple[Layout, dict] | None:
-        """The basis' layout, and each task's place in its fit; None if there were no rows."""
-        if self._fit is None:
-            cells = store.cells | self.earlier
-            # In order of their rows, so that neither their names nor their order of arrival matter.
-            tasks = sorted((t for t in cells if len(cells[t])), key=lambda t: _content(cells[t]))
-            if tasks:
-                levels = self.coding.levels, self.coding.action_levels
-                basis = Basis([cells[task] for task in tasks], *levels, has_rewards, max_rank)
-                self._fit = Layout(basis), {task: number for number, task in enumerate(tasks)}
-        return self._fit
+    earlier: dict[Task, Timeline] = field(default_factory=dict)
+    snapshot: Snapshot | None = None
 
     def state(self) -> State:
-        changed = {"changed": list(self.earlier), **pack_cells(self.earlier.values())}
+        cells = pack_cells([timeline.cells for timeline in self.earlier.values()])
+        changed = {"changed": list(self.earlier), **cells, **pack_timelines(self.earlier)}
         return {"progress": self.progress, **changed}
 
     @classmethod
     def restore(cls, state: State, store: CountStore, coding: Coding) -> Self:
         # Format 1 counts the tasks that there were, in place of listing the later ones.
-        earlier = dict.fromkeys(
-            list(store.cells)[state.get("n_tasks", len(store.cells)) :], NO_CELLS
-        )
+        cells = dict.fromkeys(list(store.cells)[state.get("n_tasks", len(store.cells)) :], NO_CELLS)
         parts = unpack_cells(state, store.n_states, store.n_actions)
-        for task, cells in zip(state["changed"], parts, strict=True):
-            earlier[known_task(task, store.cells)] = cells
+        for task, part in zip(state["changed"], parts, strict=True):
+            cells[known_task(task, store.cells)] = part
+        earlier = unpack_timelines(state, cells, coding)
         return cls(Progress(*map(float, state["progress"])), coding, store.episodic, earlier)
-
-
-def _content(cells: Cells) -> tuple:
-    """Orders tasks in a way that the unit of reward does not change."""
-    return (
-        cells["pair"].tobytes(),
-        cells["outcome"].tobytes(),
-        cells["count"].tobytes(),
-        cells["mean"].sum(),
-    )

@@ -72,3 +72,24 @@ LEAST_NOVELTY = 0.1  # rows that lead anywhere, in a model that is drawn for exp
 # may be read after every update, and for the others
 ONLINE_GROWTH, SETTLED_GROWTH = 1.0, 1 / 16
 FIRST_TASKS = 34  # each of which brings a new fit
+FEW_TASKS = 8  # under which a change in one does too
+
+# Changes
+CHANGE_EVIDENCE = 4.0  # that a split needs in a short log
+CHANGE_VARIANCES = 0.1, 1.0  # of a change that pairs share, as a share of a step's own variance
+LEAST_SPREAD = 0.03  # of a pair's rewards, as a share of that between pairs
+MOST_CONTRASTS = 1000  # the pairs with the most rows, which alone are compared
+MOST_PERIODS, KEPT_PERIODS = 44, 32  # of a task: at the first number they are merged to the second
+SETTLED_PERIODS = 12  # after a change, from which it is no longer moved or withdrawn
+MOST_REGIMES = 8  # of a task's past, that teach the basis apart
+
+# Features
+MISLEADING_FEATURES = 3.0  # the evidence against a task's features, at which they are set aside
+N_SCORES = 8  # principal components of the scores, that are tested
+FEATURE_EVIDENCE = 2.0  # that an effect needs, besides the log of the number of candidates
+FEATURE_VARIANCES = 0.003, 0.03, 0.3  # of a candidate's weights
+MOST_DIRECTIONS = 24  # of the latents, that features may predict
+MOST_FEATURES = 1000
+MOST_LEVELS = 100  # of a label; rarer ones count as missing
+FEW_NUMBERS = 12  # distinct values, up to which numbers may also be codes for labels
+MOST_REGRESSED = 2000  # tasks; past it they are thinned

@@ -1,4 +1,4 @@
-"""What the two Bayesian learners share: when they refit, and how they plan and assess."""
+"""What the two Bayesian learners share: how they model, plan and assess."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,25 +9,19 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from fastelrl import checks
-from fastelrl.atomic import Step
 from fastelrl.checks import Floats, Seed
 from fastelrl.lifelong.bayesian import logged
 from fastelrl.lifelong.bayesian.assessment import MOST_DRAWS, N_DRAWS, Assessment, report_table
-from fastelrl.lifelong.bayesian.checkpoint import Checkpoint, Progress
-from fastelrl.lifelong.bayesian.constants import ONLINE_GROWTH, SETTLED_GROWTH
 from fastelrl.lifelong.bayesian.outlook import Outlook
-from fastelrl.lifelong.bayesian.posterior import Posterior
-from fastelrl.lifelong.bayesian.stack import Stack
+from fastelrl.lifelong.bayesian.streaming import Streaming
 from fastelrl.lifelong.count_store import NO_CELLS
 from fastelrl.lifelong.estimate import Estimate
-from fastelrl.lifelong.intake import Experience
-from fastelrl.lifelong.learner import Learner, Rewards
+from fastelrl.lifelong.learner import Rewards
 from fastelrl.lifelong.table import Plan
-from fastelrl.mdp.counts import Cells, StateSize
+from fastelrl.mdp.counts import StateSize
 from fastelrl.mdp.model import MDP
 from fastelrl.mdp.policies import action_probabilities
 from fastelrl.planning import evaluate, solve
-from fastelrl.storage import State
 from fastelrl.tasks import Task
 
 if TYPE_CHECKING:
@@ -44,10 +38,8 @@ class _CautiousPlan:
         return evaluate(self.model, self.policy)
 
 
-class Hierarchical(Learner):
+class Hierarchical(Streaming):
     """Takes what the tasks share as the prior of each one."""
-
-    _max_rank = 0
 
     def __init__(
         self,
@@ -64,9 +56,7 @@ class Hierarchical(Learner):
             n_states, n_actions, gamma=gamma, initial=initial, available=available, untried=untried
         )
         self.confidence = confidence
-        self._progress = Progress()
-        self._latest: Task | None = None
-        self._online = self._settled = self._mark(self._progress)
+        self._start_streaming()
 
     @property
     def confidence(self) -> float | None:
@@ -103,7 +93,7 @@ class Hierarchical(Learner):
     ) -> Assessment:
         """A policy's value in the task, and its gain over a baseline, with 90% intervals.
 
-        It allows for too few rows, and not for confounding or for a task that changes over time.
+        It allows for too few rows, and not for confounding or for a change too small to be found.
         Values are from `initial` or, without it, from where the log's episodes start; in a log that
         is one long run, from the states that it visits. At gamma = 1, a policy that never ends
         counts about a billion steps.
@@ -145,16 +135,20 @@ class Hierarchical(Learner):
             low, high, gain_low, gain_high: The ends of the 90% intervals of `value` and `gain`.
             states_changed: Of the states in the task's rows, those where the advice is not the
                 usual action.
+            changes, current_rows: How often the task has changed, and its rows since it last did.
+                All other columns but `rows` rest on those.
         """
         lines, seed = [], np.random.default_rng(rng).integers(2**63)
         with self._lock:
             table = self._planning_rewards(rewards)
             for task in self._store.cells:
-                outlook, visits = self._outlook(task, table), self.visits(task)
+                outlook, visits = self._outlook(task, table), self._current_visits(task)
                 plan, same_draws = self._advice(task, outlook), np.random.default_rng(seed)
                 result = outlook.assess(self._chances(outlook, plan), None, same_draws, N_DRAWS)
                 changed = (plan != self._usual_actions(task)) & visits.any(axis=1)
-                lines.append((task, int(visits.sum()), result, int(changed.sum())))
+                n_rows, n_changes = int(self.visits(task).sum()), len(self.changes(task))
+                numbers = int(changed.sum()), n_changes, int(visits.sum())
+                lines.append((task, n_rows, result, numbers))
                 if progress:
                     progress(1)
         return report_table(lines)
@@ -201,24 +195,6 @@ class Hierarchical(Learner):
 
     # Models
 
-    def _posterior(
-        self, task: Task | None, checkpoint: Checkpoint | None = None
-    ) -> Posterior | None:
-        """None while no task has any rows."""
-        if checkpoint is None:
-            checkpoint = self._online if task is None or task == self._latest else self._settled
-        cells = NO_CELLS if task is None else self._store.cells[task]
-        arguments = self._store, self.has_rewards, self._max_rank
-        fitted = checkpoint.fitted(*arguments)
-        if fitted is not None and not fitted[0].basis.covers(cells):
-            fitted = (checkpoint := self._mark(self._progress)).fitted(*arguments)
-        if fitted is None:
-            return None
-        layout, numbers = fitted
-        return Posterior(
-            layout, Stack.of([cells]), None if task in checkpoint.earlier else numbers.get(task)
-        )
-
     def _estimate(self, task: Task | None) -> Estimate:
         posterior = self._posterior(task)
         return self._without_rows(0.0) if posterior is None else posterior.estimate()
@@ -238,44 +214,5 @@ class Hierarchical(Learner):
             NO_CELLS, anywhere[:0], anywhere, anywhere * rewards, self.n_states, episodic
         )
 
-    # Checkpoints
-
-    def _mark(self, progress: Progress) -> Checkpoint:
-        return Checkpoint(progress, self._coding, self._store.episodic)
-
-    def _prepare(
-        self, task: Task, cells: Cells, batch: Cells, experience: Experience, replace: bool
-    ) -> list[Step]:
-        store, online, settled = self._store, self._online, self._settled
-        old = store.cells.get(task, NO_CELLS)
-        progress = self._progress.after(old, cells, store.slots.n_slots)
-        void = replace and any(len(each.earlier.get(task, old)) for each in (online, settled))
-        void |= online.coding is not self._coding or online.episodic != store.episodic
-        if void or progress.has_outgrown(online.progress, ONLINE_GROWTH):
-            online = settled = self._mark(progress)
-        elif progress.has_outgrown(settled.progress, SETTLED_GROWTH):
-            settled = self._mark(progress)
-        changes = {"_progress": progress, "_latest": task, "_online": online, "_settled": settled}
-        older = [each for each in (online, settled) if each.progress is not progress]
-        return [
-            *(partial(each.earlier.setdefault, task, old) for each in older),
-            partial(vars(self).update, changes),
-        ]
-
-    def _finish_fit(self) -> None:
-        self._online = self._settled = self._mark(self._progress)
-
     def _settings(self) -> dict[str, Any]:
         return {"confidence": self._confidence}
-
-    def _learned_state(self) -> State:
-        checkpoints = [each.state() for each in dict.fromkeys([self._online, self._settled])]
-        return {"progress": self._progress, "latest": self._latest, "checkpoints": checkpoints}
-
-    def _restore_learned(self, state: State) -> None:
-        saved = [
-            Checkpoint.restore(each, self._store, self._coding) for each in state["checkpoints"]
-        ]
-        self._online, self._settled = saved[0], saved[-1]
-        self._progress = Progress(*map(float, state["progress"]))
-        self._latest = self._known(state["latest"])

@@ -4,13 +4,19 @@ A code starts with a constant 1. Parts are independent given the code, so each p
 are integrated out first.
 """
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from fastelrl._kernels.effects import eliminate
 from fastelrl.checks import Floats
-from fastelrl.lifelong.bayesian.constants import LONGEST_STEP, MOST_SWEEPS, TASK_TOLERANCE
+from fastelrl.lifelong.bayesian.constants import (
+    LONGEST_STEP,
+    MISLEADING_FEATURES,
+    MOST_SWEEPS,
+    TASK_TOLERANCE,
+)
 from fastelrl.lifelong.bayesian.indexing import Places
 from fastelrl.lifelong.bayesian.likelihoods import Level, Local, Rows
 
@@ -31,6 +37,7 @@ class Term(NamedTuple):
 class Block(NamedTuple):
     """A part's latents in each task, and how they vary with its `factors` and apart from them."""
 
+    factors: Places
     latents: Floats  # (tasks, n)
     slopes: Floats  # (tasks, n, factors)
     covariances: Floats  # (tasks, departures, departures)
@@ -46,17 +53,65 @@ class Latents(NamedTuple):
     covariances: Floats
     blocks: list[Block]
 
-    def roots(self, task: int, factors: list[Places]) -> list[Floats]:
-        """For each part, its latents' errors as a matrix times standard normals: first those of the
-        code, which all parts share, and then its own."""
-        n_codes, roots = self.codes.shape[1] - 1, []
-        of_code = np.vstack([np.zeros(n_codes), np.linalg.cholesky(self.covariances[task, 1:, 1:])])
-        for block, used in zip(self.blocks, factors, strict=True):
-            root = np.zeros((block.slopes.shape[1], n_codes + block.covariances.shape[1]))
-            root[:, :n_codes] = block.slopes[task] @ of_code[used]
-            root[len(used) :, n_codes:] = np.linalg.cholesky(block.covariances[task])
-            roots.append(root)
-        return roots
+    @property
+    def places(self) -> list[Places]:
+        """For each part, where its latents lie among all: the code, then each part's departures."""
+        places, first = [], self.codes.shape[1]
+        for block in self.blocks:
+            own = np.arange(first, first := first + block.covariances.shape[1])
+            places.append(np.concatenate([block.factors, own]))
+        return places
+
+    def mean(self, task: int) -> Floats:
+        own = (block.latents[task, len(block.factors) :] for block in self.blocks)
+        return np.concatenate([self.codes[task], *own])
+
+    def root(self, task: int) -> Floats:
+        """The errors of `mean` are this matrix times standard normals."""
+        n_codes, n = self.codes.shape[1], len(self.mean(task))
+        root = np.zeros((n, n))
+        root[1:n_codes, 1:n_codes] = np.linalg.cholesky(self.covariances[task, 1:, 1:])
+        for block, places in zip(self.blocks, self.places, strict=True):
+            own = places[len(block.factors) :]
+            root[own] = block.slopes[task, len(block.factors) :] @ root[block.factors]
+            root[own[:, None], own] = np.linalg.cholesky(block.covariances[task])
+        return root[:, 1:]
+
+
+class Prior(NamedTuple):
+    """A normal prior in some orthogonal directions of the latents, in place of the standard one."""
+
+    directions: Floats  # (directions, latents)
+    mean: Floats
+    covariance: Floats
+
+
+class TaskLatents:
+    """One task's `Latents.mean` and `Latents.root`, and the log evidence of its rows."""
+
+    def __init__(self, latents: Latents, task: int, evidence: float) -> None:
+        self._latents, self._task, self.evidence = latents, task, evidence
+        self.mean, self.places = latents.mean(task), latents.places
+
+    @cached_property
+    def root(self) -> Floats:
+        return self._latents.root(self._task)
+
+    def adopt(self, prior: Prior) -> None:
+        """Moves to the posterior under that prior, unless the task's rows speak against it."""
+        precision = np.linalg.inv(prior.covariance)
+        slopes, now = prior.directions @ self.root, prior.directions @ self.mean
+        curvature = slopes.T @ (precision @ slopes - slopes)
+        factor = np.linalg.cholesky(np.eye(len(curvature)) + curvature)
+        pull = precision @ (prior.mean - now)
+        inverse = np.linalg.inv(factor)
+        step = inverse @ (slopes.T @ (pull + now))
+        gain = step @ step + now @ now - pull @ (prior.mean - now)
+        gain = (gain - np.linalg.slogdet(prior.covariance)[1]) / 2 - np.log(factor.diagonal()).sum()
+        self.evidence += np.logaddexp(gain, -MISLEADING_FEATURES)
+        if gain > -MISLEADING_FEATURES:
+            self.root = self.root @ inverse.T
+            self.mean = self.mean + self.root @ step
 
 
 class Step(NamedTuple):
@@ -104,7 +159,7 @@ def newton_step(terms: list[Term], codes: Floats, departures: list[Floats]) -> S
         step = np.matvec(slopes, moved.take(term.factors, 1))
         step[:, n:] += system[:, n:, 0]
         lengths += (step[:, n:] ** 2).sum(axis=1)
-        blocks.append(Block(step, slopes, -system[:, n:, n:]))
+        blocks.append(Block(term.factors, step, slopes, -system[:, n:, n:]))
     share = 1 / np.maximum(np.sqrt(lengths) / LONGEST_STEP, 1)[:, None]
     for term, own, block in zip(terms, departures, blocks, strict=True):
         block.latents[:] = share * block.latents + np.hstack([codes.take(term.factors, 1), own])
@@ -112,8 +167,8 @@ def newton_step(terms: list[Term], codes: Floats, departures: list[Floats]) -> S
     return Step(to, gain, evidence, locals_, traces, information)
 
 
-def infer(terms: list[Term], n_codes: int) -> Latents:
-    """The posterior of one task's latents, given the basis."""
+def infer(terms: list[Term], n_codes: int) -> Step:
+    """The last step to the posterior of one task's latents, given the basis."""
     codes = np.eye(1, n_codes)
     departures = [np.zeros((1, term.basis.shape[1] - len(term.factors))) for term in terms]
     for _ in range(MOST_SWEEPS):
@@ -121,8 +176,8 @@ def infer(terms: list[Term], n_codes: int) -> Latents:
         if step.gain < TASK_TOLERANCE:
             break
         codes, blocks = step.to.codes, step.to.blocks
-        departures = [b.latents[:, len(t.factors) :] for b, t in zip(blocks, terms, strict=True)]
-    return step.to
+        departures = [block.latents[:, len(block.factors) :] for block in blocks]
+    return step
 
 
 def _add_prior(systems: Floats, latents: Floats, precisions: Floats | float) -> None:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from fastelrl._kernels.choices import softmax
-from fastelrl.checks import Floats
+from fastelrl.checks import Flags, Floats
 from fastelrl.lifelong.bayesian.basis import Basis
 from fastelrl.lifelong.bayesian.constants import (
     LEAST_CHANCE,
@@ -118,6 +118,28 @@ class Layout:
         if part := basis.parts.get("last rewards"):
             steps_ = basis.space.steps(self.pairs, self.pairs // n_actions)
             self.others["last rewards"] = _spread(part, steps_, every, basis.doubts("last rewards"))
+
+    def holding(self, cells: Stack) -> "Layout":
+        """This layout, or a larger one if it lacks a step of these cells."""
+        moves = cells.where(cells.outcome != ENDING)
+        found = self.leaves_of(moves), find(self.pairs, cells.pair)
+        return (
+            self if min(each.min(initial=0) for each in found) >= 0 else Layout(self.basis, cells)
+        )
+
+    def locate(self, cells: Stack) -> dict[int | str, tuple[Slots, Flags, Places]]:
+        """For each part: its slots, which of the cells it models, and the slot of each of those."""
+        ends, row = cells.outcome == ENDING, find(self.pairs, cells.pair)
+        leaf = self.leaves_of(cells.where(~ends))
+        others = {
+            "endings": (ends | True, 2 * row + ends),
+            "rewards": (~ends, leaf),
+            "last rewards": (ends, row[ends]),
+        }
+        return {
+            **{c: (self.tiers[c].slots, ~ends, node) for c, node in enumerate(self.paths(leaf))},
+            **{name: (slots, *others[name]) for name, slots in self.others.items()},
+        }
 
     def leaves_of(self, moves: Stack) -> Places:
         """The leaf that is each of these steps and no other, or -1."""

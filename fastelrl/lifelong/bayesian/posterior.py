@@ -9,12 +9,13 @@ from fastelrl._kernels.effects import add_rows
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.beliefs import Chances, Rewards
 from fastelrl.lifelong.bayesian.constants import ERROR_SCALE
+from fastelrl.lifelong.bayesian.fitting import Fit
 from fastelrl.lifelong.bayesian.indexing import find
-from fastelrl.lifelong.bayesian.latents import Latents, infer
+from fastelrl.lifelong.bayesian.latents import Prior, TaskLatents, infer
 from fastelrl.lifelong.bayesian.layout import Layout
 from fastelrl.lifelong.bayesian.stack import Stack
 from fastelrl.lifelong.estimate import Estimate
-from fastelrl.mdp.counts import ENDING, sum_by
+from fastelrl.mdp.counts import sum_by
 from fastelrl.mdp.dynamics import Dynamics
 
 
@@ -36,39 +37,39 @@ class _Model(NamedTuple):
 
 
 class Posterior:
-    """`number` is the task's place in the basis' fit, or None if that did not see these cells."""
+    """Args:
+    number: The task's place in the basis' fit, or None if that did not see these cells.
+    prior: What the task's features say of its latents.
+    """
 
-    def __init__(self, layout: Layout, cells: Stack, number: int | None) -> None:
-        basis, carries_on = layout.basis, cells.outcome != ENDING
-        moves, ends = cells.where(carries_on), cells.where(~carries_on)
-        leaf, row = layout.leaves_of(moves), find(layout.pairs, cells.pair)
-        if leaf.min(initial=0) < 0 or row.min(initial=0) < 0:
-            layout = Layout(basis, cells)
-            leaf, row = layout.leaves_of(moves), find(layout.pairs, cells.pair)
-        self.layout, self.cells, self._row, self._number = layout, cells, row, number
-        self._beliefs: dict[int | str, Chances | Rewards] = {
-            column: Chances(tier.slots, node, moves.n_rows)
-            for column, (tier, node) in enumerate(
-                zip(layout.tiers, layout.paths(leaf), strict=True)
+    def __init__(
+        self, layout: Layout, cells: Stack, number: int | None, prior: Prior | None = None
+    ) -> None:
+        self.layout, self.cells, self._number = layout.holding(cells), cells, number
+        self._beliefs: dict[int | str, Chances | Rewards] = {}
+        for name, (slots, within, slot) in self.layout.locate(cells).items():
+            units, own = layout.basis.units.get(name), cells.where(within)
+            self._beliefs[name] = (
+                Rewards(slots, units, own, slot) if units else Chances(slots, slot, own.n_rows)
             )
-        }
-        for name, slots in layout.others.items():
-            if name == "endings":
-                self._beliefs[name] = Chances(slots, 2 * row + ~carries_on, cells.n_rows)
-            elif name == "rewards":
-                self._beliefs[name] = Rewards(slots, basis.units[name], moves, leaf)
-            else:
-                self._beliefs[name] = Rewards(slots, basis.units[name], ends, row[~carries_on])
-        self._latents, self._at = self._settle(list(self._beliefs.values()), basis.fit.latents)
-        self.code = self._latents.codes[self._at]
+        self._latents = _settle(list(self._beliefs.values()), layout.basis.fit, number, prior)
+        self.code = self._latents.mean[: layout.basis.fit.latents.codes.shape[1]]
 
-    def _settle(self, beliefs: list[Chances | Rewards], fitted: Latents) -> tuple[Latents, int]:
-        latents, at = fitted, self._number
-        if at is None:
-            latents, at = infer([belief.term() for belief in beliefs], fitted.codes.shape[1]), 0
-        for belief, block in zip(beliefs, latents.blocks, strict=True):
-            belief.settle(block.latents[at])
-        return latents, at
+    @property
+    def evidence(self) -> float:
+        """The log-likelihood of the rows, less a constant for each. `number` must be None."""
+        return self._latents.evidence + sum(b.cell_evidence for b in self._beliefs.values())
+
+    def scores(self, cells: Stack) -> tuple[Floats, Floats]:
+        """For some of the task's cells, in any order: the mean gradient of a row's log-likelihood
+        by the latents, and that gradient's slope by the row's reward."""
+        scores = np.zeros((2, len(cells.pair), len(self._latents.mean)))
+        for (name, (_, within, slot)), places in zip(
+            self.layout.locate(cells).items(), self._latents.places, strict=True
+        ):
+            found = self._beliefs[name].scores(slot, cells.mean[within])
+            scores[: len(found), within.nonzero()[0][:, None], places] += found
+        return scores[0, :, 1:], scores[1, :, 1:]
 
     # Models
 
@@ -77,13 +78,13 @@ class Posterior:
         return self._estimate(self._mean, elsewhere, episodic)
 
     def draw(self, rng: np.random.Generator, elsewhere: Floats, episodic: bool) -> Estimate:
-        of_code, drawn = rng.standard_normal(len(self.code) - 1), []
+        root = ERROR_SCALE * self._latents.root
+        latents = self._latents.mean + root @ rng.standard_normal(root.shape[1])
         of_weights = rng.standard_normal(self.layout.basis.n_errors, np.float32)
-        for belief, block, root in zip(
-            self._beliefs.values(), self._latents.blocks, self._roots, strict=True
-        ):
-            noise = np.append(of_code, rng.standard_normal(root.shape[1] - len(of_code)))
-            drawn.append(belief.draw(block.latents[self._at] + root @ noise, of_weights, rng))
+        drawn = [
+            belief.draw(latents[places], of_weights, rng)
+            for belief, places in zip(self._beliefs.values(), self._latents.places, strict=True)
+        ]
         return self._estimate(self._combine(drawn), elsewhere, episodic)
 
     def with_code(self, code: Floats) -> Estimate:
@@ -165,34 +166,24 @@ class Posterior:
                     weights, with_rewards * of_row[beliefs[name].slots.group_row]
                 )[1]
 
-        n_codes, variance = len(self.code) - 1, np.zeros(n_rows)
-        by_code, by_weight, by_departure = (
-            np.zeros((n_rows, n_codes)),
-            np.zeros((n_rows, self.layout.basis.n_errors)),
-            [],
-        )
-        for (part, belief), root in zip(beliefs.items(), self._roots, strict=True):
+        root, variance = ERROR_SCALE * self._latents.root, np.zeros(n_rows)
+        by_latent, by_weight = (np.zeros((n_rows, n)) for n in (len(root), layout.basis.n_errors))
+        for (part, belief), places in zip(beliefs.items(), self._latents.places, strict=True):
             slots, (slopes, own) = belief.slots, found[part]
-            by_latent = np.zeros((n_rows, len(root)))
-            add_rows(by_latent, slots.row, slopes, slots.basis)
+            of_part = np.zeros((n_rows, len(places)))
+            add_rows(of_part, slots.row, slopes, slots.basis)
             add_rows(by_weight, slots.row, slopes, slots.errors)
-            by_latent = by_latent @ root
-            by_code += by_latent[:, :n_codes]
-            by_departure.append(by_latent[:, n_codes:])
+            by_latent[:, places] += of_part
             variance += sum_by(slots.group_row, own, n_rows)
-        return Errors(np.hstack([by_code, by_weight, *by_departure]), variance)
-
-    @cached_property
-    def _roots(self) -> list[Floats]:
-        factors = [belief.slots.part.factors for belief in self._beliefs.values()]
-        return [ERROR_SCALE * root for root in self._latents.roots(self._at, factors)]
+        return Errors(np.hstack([by_latent @ root, by_weight]), variance)
 
     # The practice
 
     @cached_property
-    def _practice(self) -> tuple[Chances, Latents, int]:
-        belief = Chances(self.layout.practice, self._row, self.cells.n_rows)
-        return belief, *self._settle([belief], self.layout.basis.practice[1].latents)
+    def _practice(self) -> tuple[Chances, TaskLatents]:
+        layout, cells = self.layout, self.cells
+        belief = Chances(layout.practice, find(layout.pairs, cells.pair), cells.n_rows)
+        return belief, _settle([belief], layout.basis.practice[1], self._number, None)
 
     @property
     def practice(self) -> Floats:
@@ -201,7 +192,22 @@ class Posterior:
 
     def practice_variance(self, advantages: Floats, steps: Floats) -> float:
         """Of its value, from not knowing its chances. It takes `steps` from each state."""
-        belief, latents, at = self._practice
+        belief, latents = self._practice
         slots, (slopes, own) = belief.slots, belief.errors(advantages, steps)[1]
-        by_latent = slopes @ slots.basis @ latents.roots(at, [slots.part.factors])[0]
+        by_latent = slopes @ slots.basis @ latents.root
         return float((by_latent**2).sum() + ((slopes @ slots.errors) ** 2).sum() + own.sum())
+
+
+def _settle(
+    beliefs: list[Chances | Rewards], fit: Fit, number: int | None, prior: Prior | None
+) -> TaskLatents:
+    if number is None:
+        step = infer([belief.term() for belief in beliefs], fit.latents.codes.shape[1])
+        latents = TaskLatents(step.to, 0, step.evidence + step.gain)
+    else:
+        latents = TaskLatents(fit.latents, number, np.nan)
+    if prior:
+        latents.adopt(prior)
+    for belief, places in zip(beliefs, latents.places, strict=True):
+        belief.settle(latents.mean[places])
+    return latents

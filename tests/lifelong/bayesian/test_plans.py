@@ -109,7 +109,7 @@ def test_the_report_is_each_task_s_assessment(bakeries):
     (tasks, practice, learner), done = bakeries, []
     table, plans = learner.report(progress=done.append), learner.policies()
     values, gains = "practice_value value low high", "gain gain_low gain_high chance_better"
-    assert list(table) == f"task rows {values} {gains} states_changed".split()
+    assert list(table) == f"task rows {values} {gains} states_changed changes current_rows".split()
     assert (table["task"].tolist(), set(table["rows"]), sum(done)) == (learner.tasks, {200}, 40)
     result, line = learner.assess(3, rng=0), table.iloc[3]
     assert (line["value"], line["practice_value"], line["gain"]) == (

@@ -136,13 +136,9 @@ def test_a_task_s_latents_are_those_of_bayesian_linear_regression():
         terms.append(Term(rows, level, basis, np.array(factors), np.zeros(len(factors))))
     covariance = np.linalg.inv(np.eye(6) + X[:, 1:].T @ X[:, 1:])
     mean = covariance @ X[:, 1:].T @ (y - X[:, 0])
-    found = infer(terms, 3)
-    first, second = found.roots(0, [term.factors for term in terms])
-    own = [block.latents[0, -2:] for block in found.blocks]
-    np.testing.assert_allclose(np.concatenate([found.codes[0, 1:], *own]), mean, atol=0.01)
-    root = np.vstack(
-        [np.pad(first[1:], [(0, 0), (0, 2)]), np.insert(second[2:], [2, 2], 0, axis=1)]
-    )
+    found = infer(terms, 3).to
+    np.testing.assert_allclose(found.mean(0)[1:], mean, atol=0.01)
+    root = found.root(0)[1:]
     np.testing.assert_allclose(root @ root.T, covariance, atol=0.01)
 
 

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastelrl as fe
-from fastelrl.lifelong.bayesian import checkpoint
+from fastelrl.lifelong.bayesian import snapshot
 from tests.lifelong.bayesian.worlds import logged, repaid, streamed, unfitted
 from tests.lifelong.logs import assert_same_model, random_log
 
@@ -16,13 +16,13 @@ from tests.lifelong.logs import assert_same_model, random_log
 @pytest.fixture
 def fitted_sizes(monkeypatch):
     """The number of tasks in each fit."""
-    sizes, make_basis = [], checkpoint.Basis
+    sizes, make_basis = [], snapshot.Basis
 
-    def counting(tasks, *arguments):
+    def counting(tasks, **arguments):
         sizes.append(len(tasks))
-        return make_basis(tasks, *arguments)
+        return make_basis(tasks, **arguments)
 
-    monkeypatch.setattr(checkpoint, "Basis", counting)
+    monkeypatch.setattr(snapshot, "Basis", counting)
     return sizes
 
 
@@ -46,14 +46,18 @@ def test_the_work_of_refitting_is_a_constant_for_each_task(fitted_sizes):
     assert sum(fitted_sizes) < 5 * 2000
 
 
+@pytest.mark.slow
 def test_a_task_revisited_for_ever_keeps_the_learner_small(fitted_sizes):
     rows, learner = random_log(np.random.default_rng(0), 40, 3, 2), fe.BayesianMBELRL(3, 2)
+    sizes = []
     for visit in range(100_000):
         learner.partial_fit("same", rows)
-        if visit % 100 == 0:
+        if visit % 1001 == 1000:
             learner.model("same")
+            sizes.append(len(pickle.dumps(learner)))
     assert len(fitted_sizes) < 70
-    assert len(pickle.dumps(learner)) < 5000
+    assert max(sizes[50:]) < 1.1 * max(sizes[:10]) < 100_000
+    assert learner.changes("same") == []
     own = fe.IndependentMLE(3, 2).partial_fit("same", rows).model("same")
     assert_same_model(learner.model("same"), own, atol=1e-4)
 
