@@ -1,7 +1,9 @@
-"""MBELRL and the two MLEs, through the interface that all learners share."""
+"""MBELRL, the two MLEs and a user's learner, through the interface that all learners share."""
 
 import itertools
 from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -9,10 +11,23 @@ import fastelrl as fe
 
 from .problems import gymnasium_logs, related_logs
 
+
+class Smoothed(fe.Learner):
+    """A learner of one's own, with sparse transitions."""
+
+    def estimate(self, task):
+        counts = self.counts(task)
+        totals = counts.visits + 1
+        transitions = counts.successors / totals.reshape(-1, 1)
+        ending = (counts.endings + 1) / totals
+        return fe.MDP(transitions, counts.reward_sums / totals, self.gamma, ending=ending)
+
+
 LEARNERS = {
     "MBELRL": partial(fe.MBELRL, transition_rank=4, reward_rank=4),
     "IndependentMLE": fe.IndependentMLE,
     "PooledMLE": fe.PooledMLE,
+    "Own": Smoothed,
 }
 
 
@@ -55,6 +70,26 @@ class Interface:
 
     def track_likelihood(self, learner, world):
         return self.learner.score(None, self.held_out)
+
+
+class Files:
+    params = list(LEARNERS)
+    param_names = ["learner"]
+
+    def setup(self, learner):
+        self.learner = LEARNERS[learner](64, 4).fit(dict(enumerate(related_logs(30, 2000, 64, 4))))
+        self.folder = TemporaryDirectory()
+        self.path = Path(self.folder.name, "learner.npz")
+        self.learner.save(self.path)
+
+    def teardown(self, learner):
+        self.folder.cleanup()
+
+    def time_save(self, learner):
+        self.learner.save(self.path)
+
+    def time_load(self, learner):
+        type(self.learner).load(self.path)
 
 
 class LongLife:
