@@ -1,4 +1,4 @@
-"""Changing several objects so that Ctrl-C cannot fall between them."""
+"""Updates of several objects that Ctrl-C cannot interrupt halfway."""
 
 import operator
 from collections.abc import Callable, Iterable
@@ -9,5 +9,5 @@ Step: TypeAlias = Callable[[], object]
 
 
 def commit(steps: Iterable[Step]) -> None:
-    """Runs all the steps or none: Python hears signals only between bytecodes, and none run."""
+    """Runs all the steps or none: Python handles signals between bytecodes, and none runs here."""
     list(map(operator.call, steps))

@@ -124,7 +124,7 @@ def distribution(name: str, value: ArrayLike, size: int) -> Floats:
     total = weights.sum()
     if abs(total - 1) > PROBABILITY_TOLERANCE:
         raise ValueError(f"{name} must sum to 1, not {total:.9g}")
-    # One that is already normalised keeps its bits, so that saving and loading changes nothing.
+    # One that is already normalised is not divided, so that saving and loading changes nothing.
     return weights / (total if abs(total - 1) > 1e-14 else 1)
 
 

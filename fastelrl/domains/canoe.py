@@ -12,7 +12,7 @@ def wet_chicken() -> tuple[MDP, Floats]:
     """The task and its logging policy: Hans and Udluft, as Scholl et al. (2022) use it.
 
     A canoe at (x, y) on a 5x5 river earns x, and starts again if it goes over the fall at x = 5.
-    The actions drift, hold, paddle back, and steer to either side. The logging policy makes for the
+    The actions drift, hold, paddle back, and steer to either side. The logging policy steers to the
     middle, with a tenth of its actions random; it is worth 29.75, and the optimum 43.08.
     """
     shape = wet_chicken.state_shape

@@ -41,7 +41,7 @@ def with_columns(
 
 
 def draw_traits(n_tasks: int, n_traits: int, rng: Seed) -> Floats:
-    """A row for each task, uniform on 0 to 1. More tasks extend fewer."""
+    """A row for each task, uniform on 0 to 1. A larger `n_tasks` only appends rows."""
     n_tasks = checks.whole_number("n_tasks", n_tasks, minimum=0)
     return np.random.default_rng(rng).random((n_tasks, n_traits))
 
@@ -76,7 +76,7 @@ def build_task(
 ) -> MDP:
     """The task with these outcomes on the grid. Levels are clipped to their columns.
 
-    Events that lead to the same next state pay their mean reward. `start` is a level or a slice
+    Events that lead to the same next state get their mean reward. `start` is a level or a slice
     of levels for each column, all 0 by default, and `terminal` is a mask on the grid.
     """
     from scipy.sparse import csr_array

@@ -14,7 +14,7 @@ GAMMA = 0.95
 def draw_tasks(
     n_tasks: int, draw: Callable[[], tuple[Floats, Floats]], reward_noise: float = 0.0
 ) -> list[MDP]:
-    """Tasks from `draw() -> (transitions, rewards)`, one by one, so that more extend fewer."""
+    """Tasks from `draw() -> (transitions, rewards)`, in turn: a larger n_tasks only appends."""
     tasks = []
     for _ in range(checks.whole_number("n_tasks", n_tasks, minimum=0)):
         transitions, rewards = draw()

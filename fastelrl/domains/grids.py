@@ -67,7 +67,7 @@ class Grid:
         return states
 
     def world(self, *, slip: ArrayLike = 0.0, draught: ArrayLike = 0.0, gamma: float = 0.95) -> MDP:
-        """The `MDP` of walking on this map. It pays nothing, and starts at an `S` or anywhere.
+        """The `MDP` of walking on this map. Rewards are 0; it starts at an `S`, or else anywhere.
 
         Args:
             slip: The chance of going to the left or right of the heading instead, half each. One

@@ -13,7 +13,7 @@ def wards(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
 
     The state is (illness, organ damage, resistance), and starts at (3, 0, 0). An episode ends with
     a reward of 1 at illness 0, and of 0 at illness 6. The actions give nothing, a low or a high
-    dose of the first drug, or the second. The first breeds resistance to itself; both do damage.
+    dose of the first drug, or the second. The first causes resistance to itself; both do damage.
     """
     shape = wards.state_shape
     illness, damage, resistant, drug, course, harm, adapts = np.indices(

@@ -1,4 +1,4 @@
-"""Families with a known kind of kinship: a few factors, a few clusters, or none."""
+"""Families with a known relation between tasks: a few factors, a few clusters, or none."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""A basis that tasks share, for any model. Knows nothing of MDPs."""
+"""A basis that tasks share, for any model. It does not depend on MDPs."""
 
 from fastelrl.ella.generic import ELLA
 from fastelrl.ella.sparse_coding import lasso

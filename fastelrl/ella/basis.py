@@ -28,7 +28,7 @@ class Sparsity:
 
 @dataclass(frozen=True)
 class SharedBasis:
-    """A basis L and each task's code s. Whoever owns it keeps, or can rebuild, the tasks' terms."""
+    """A basis L and each task's code s. Its owner keeps, or can rebuild, the tasks' terms."""
 
     system: System
     sparsity: Sparsity

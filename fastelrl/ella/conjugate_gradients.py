@@ -1,6 +1,6 @@
 """Solves large blocks of the basis without factorising their (rank * d)-square systems.
 
-The last basis is the first guess. The preconditioner turns the columns so that the tasks' codes
+The last basis is the first guess. The preconditioner rotates the columns so that the tasks' codes
 are uncorrelated, and keeps the d-square system of each: exact if all tasks have the same D.
 """
 
@@ -27,10 +27,10 @@ def solve_large_blocks(system: System, block_size: int) -> None:
         if (block := system.unsolved_block(index)) is None:
             continue
         A, b, L, used = block
-        budget = block_size * len(used) // UNKNOWNS_PER_ITERATION
-        if budget < FEWEST_ITERATIONS:
+        max_iter = block_size * len(used) // UNKNOWNS_PER_ITERATION
+        if max_iter < FEWEST_ITERATIONS:
             return
-        solved = _iterate(A, used, system.n_tasks * system.penalty, b[used], L[used], budget)
+        solved = _iterate(A, used, system.n_tasks * system.penalty, b[used], L[used], max_iter)
         if solved is not None:
             basis = np.zeros(L.shape)
             basis[used] = solved
@@ -38,9 +38,9 @@ def solve_large_blocks(system: System, block_size: int) -> None:
 
 
 def _iterate(
-    A: Floats, used: Indices, ridge: float, b: Floats, x: Floats, budget: int
+    A: Floats, used: Indices, ridge: float, b: Floats, x: Floats, max_iter: int
 ) -> Floats | None:
-    """x with (A + ridge I) x = b, or None as soon as it is clear that the budget will not do."""
+    """x with (A + ridge I) x = b, or None once convergence is too slow for `max_iter`."""
 
     def times(vector: Floats) -> Floats:
         product = ridge * vector
@@ -52,7 +52,7 @@ def _iterate(
         return None
     residual = b - times(x)
     direction, previous, first_error = np.zeros(x.shape), 1.0, np.inf
-    for iteration in range(budget):
+    for iteration in range(max_iter):
         correction = precondition(residual)
         error, goal = np.abs(correction).max(), TOLERANCE * np.abs(x).max()
         if error <= goal:
@@ -60,7 +60,7 @@ def _iterate(
         if iteration == 5:
             first_error = error
         if iteration >= 15 and error > first_error * (goal / first_error) ** (
-            iteration / budget / 2
+            iteration / max_iter / 2
         ):
             return None
         current = float(np.vdot(residual, correction))
@@ -76,13 +76,13 @@ def _preconditioner(
     A: Floats, used: Indices, ridge: float, d: int
 ) -> Callable[[Floats], Floats] | None:
     row, column = np.tril_indices(len(used))
-    slab = used[row] * (used[row] + 1) // 2 + used[column]
+    packed_index = used[row] * (used[row] + 1) // 2 + used[column]
     diagonal = np.arange(d) * (np.arange(d) + 3) // 2
     moments = np.zeros((len(used), len(used)))
-    moments[row, column] = A[:, diagonal].sum(axis=1)[slab]
-    turn = np.linalg.eigh(moments)[1]
+    moments[row, column] = A[:, diagonal].sum(axis=1)[packed_index]
+    rotation = np.linalg.eigh(moments)[1]
     weights = np.zeros((len(used), len(A)))
-    weights[:, slab] = (turn[row] * turn[column]).T * np.where(row == column, 1, 2)
+    weights[:, packed_index] = (rotation[row] * rotation[column]).T * np.where(row == column, 1, 2)
     factors = []
     for packed in weights @ A:
         packed[diagonal] += ridge
@@ -92,7 +92,9 @@ def _preconditioner(
         factors.append(lapack.dtrttp(factor)[0])
 
     def precondition(residual: Floats) -> Floats:
-        turned = zip(factors, turn.T @ residual, strict=True)
-        return turn @ np.array([lapack.dpptrs(d, U, part[:, None])[0][:, 0] for U, part in turned])
+        rotated = zip(factors, rotation.T @ residual, strict=True)
+        return rotation @ np.array(
+            [lapack.dpptrs(d, U, row[:, None])[0][:, 0] for U, row in rotated]
+        )
 
     return precondition

@@ -1,4 +1,4 @@
-"""What one task's rows say about a linear model's weights, as a quadratic."""
+"""A quadratic approximation to one task's loss, as a function of a linear model's weights."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,15 +24,15 @@ class Prior:
 
 @dataclass(frozen=True)
 class Evidence:
-    """Near its minimum, twice the loss is `|theta - w|^2_H + leftover`, with H = V diag(k) V'.
+    """Near its minimum, twice the loss is `|theta - w|^2_H + residual`, with H = V diag(k) V'.
 
-    Directions that the rows say nothing about are left out of V.
+    Directions of zero curvature are left out of V.
     """
 
     theta: Floats
     directions: Floats
     curvatures: Floats
-    leftover: float
+    residual: float
     n_rows: int
 
     @classmethod
@@ -45,7 +45,7 @@ class Evidence:
 
     @classmethod
     def of_logistic_loss(cls, X: Floats, y: Floats, centre: Floats) -> Self:
-        """Newton's method on a ridge fit, then the weighted least squares that hold there."""
+        """Newton's method on a ridge fit, then the weighted least squares of its last step."""
 
         def loss(weights: Floats) -> float:
             misfit = np.logaddexp(0, (1 - 2 * y) * (X @ weights)).sum()
@@ -74,32 +74,31 @@ class Evidence:
 
     def unexplained(self, centre: Floats, factors: Floats, prior: Prior) -> tuple[Floats, Floats]:
         """Mean and variance, along each direction, of `theta - centre - factors z`; z ~ N(0, I)."""
-        gap, seen = (self.theta - centre) @ self.directions, self.directions.T @ factors
-        weighted = seen.T * self.precision(prior)
-        covariance = np.linalg.inv(np.eye(len(weighted)) + weighted @ seen)
-        return gap - seen @ (covariance @ (weighted @ gap)), np.sum(
-            seen @ covariance * seen, axis=1
-        )
+        deviation, loadings = (self.theta - centre) @ self.directions, self.directions.T @ factors
+        weighted = loadings.T * self.precision(prior)
+        covariance = np.linalg.inv(np.eye(len(weighted)) + weighted @ loadings)
+        mean = deviation - loadings @ (covariance @ (weighted @ deviation))
+        return mean, np.sum(loadings @ covariance * loadings, axis=1)
 
     def posterior_mean(self, centre: Floats, factors: Floats, prior: Prior) -> Floats:
         """Of weights that are `centre + factors z`, plus a departure of the task's own."""
-        pull = self.directions @ (
+        gradient = self.directions @ (
             self.precision(prior) * self.unexplained(centre, factors, prior)[0]
         )
-        return centre + factors @ (pull @ factors) + prior.noise / prior.ridge * pull
+        return centre + factors @ (gradient @ factors) + prior.noise / prior.ridge * gradient
 
 
 def likeliest_prior(
     tasks: Sequence[Evidence], squares: Sequence[Floats], noise: float | None
 ) -> Prior:
-    """By marginal likelihood, given each task's squared gaps along its directions."""
+    """By marginal likelihood, given each task's squared deviations along its directions."""
     curvatures = np.concatenate([task.curvatures for task in tasks])
-    energies = curvatures * np.concatenate(squares)
-    leftover, n_rows = sum(task.leftover for task in tasks), sum(task.n_rows for task in tasks)
+    weighted_squares = curvatures * np.concatenate(squares)
+    residual, n_rows = sum(task.residual for task in tasks), sum(task.n_rows for task in tasks)
 
     def cost(ridge: float) -> tuple[float, float, float]:
         inflation = 1 + curvatures / ridge
-        misfit = leftover + np.sum(energies / inflation)
+        misfit = residual + np.sum(weighted_squares / inflation)
         variance = noise or max(misfit / n_rows, _LEAST_NOISE)
         return (
             n_rows * np.log(variance) + misfit / variance + np.log(inflation).sum(),

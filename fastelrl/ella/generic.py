@@ -25,7 +25,7 @@ class ELLA(Saveable):
 
     It minimises the mean over tasks of `|theta - L s|_D^2 + sparsity |s|_1`, plus
     `basis_penalty |L|_F^2`. An update finds the code of the task at hand, and then the best basis
-    for all the stored codes. A task that finds an unused column gets its theta there.
+    for all the stored codes. While a column is unused, it is set to the task's theta.
 
     Args:
         n_parameters: The length d of each task's theta.
@@ -63,7 +63,7 @@ class ELLA(Saveable):
         return self._shared.code(known_task(task, self._terms))
 
     def parameters(self, task: Task) -> Floats:
-        """`basis @ codes(task)`: the task's parameters, in the light of all tasks."""
+        """`basis @ codes(task)`: the task's parameters under the current basis."""
         with self._lock:
             return self.basis @ self.codes(task)
 
@@ -81,16 +81,16 @@ class ELLA(Saveable):
         with self._lock:
             size = math.lcm(self._block_size, block_size(given[1]))
             if size != self._block_size:
-                self._sum_anew(size)
+                self._resum(size)
             solve_large_blocks(self._shared.system, size)
             old = _in_blocks(*self._terms[task], size) if task in self._terms else None
             steps = self._shared.prepare(task, _in_blocks(*given, size), old)
             commit([*steps, partial(self._terms.__setitem__, task, given)])
             if self._shared.system.worn:
-                self._sum_anew(size)
+                self._resum(size)
         return self
 
-    def _sum_anew(self, size: int) -> None:
+    def _resum(self, size: int) -> None:
         shared = self._shared.summed_into(
             self._empty_system(size), lambda task: _in_blocks(*self._terms[task], size)
         )

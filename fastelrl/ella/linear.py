@@ -13,12 +13,12 @@ from fastelrl.ella.evidence import Evidence, Prior, likeliest_prior
 from fastelrl.ella.generic import ELLA
 from fastelrl.tasks import Task
 
-Rows: TypeAlias = tuple[Floats, Floats]
+Samples: TypeAlias = tuple[Floats, Floats]
 
-_SWEEPS = 4
-# Whitening stretches no direction of the standardised features by more than 1 / sqrt(this).
+_N_PASSES = 4
+# Whitening scales no direction of the standardised features by more than 1 / sqrt(this).
 _LEAST_VARIANCE = 0.1
-# A large constant feature makes the intercept the cheapest weight to move.
+# A large constant feature makes the penalty on the intercept weaker than on other weights.
 _CONSTANT = 3.0
 
 
@@ -57,12 +57,12 @@ class Frame:
         return Prior(self.ridge, self.noise)
 
     def tuned(self, tasks: list[Evidence], factors: Floats, sparsity: float) -> Self:
-        """With the prior that best explains what the factors leave, and the penalty to match."""
+        """With the prior that best fits the factors' residuals, and the matching penalty."""
         n_tasks, d = len(tasks), len(self.pooled)
-        # Each factor was fitted to these same tasks, which flatters it by one task's worth.
-        flattery = n_tasks / max(n_tasks - factors.shape[1], 1)
+        # Optimism bias: each factor was fitted to these tasks, and uses one degree of freedom.
+        correction = n_tasks / max(n_tasks - factors.shape[1], 1)
         left = [task.unexplained(self.pooled, factors, self.prior) for task in tasks]
-        squares = [flattery * mean**2 + variance for mean, variance in left]
+        squares = [correction * mean**2 + variance for mean, variance in left]
         prior = likeliest_prior(tasks, squares, 1.0 if self.logistic else None)
         # At sparsity 1, this leaves few columns that chance alone would explain: the singular
         # value of such a column is about sqrt(K) + sqrt(d).
@@ -70,7 +70,7 @@ class Frame:
         penalty = sparsity * 0.25 * precision ** (1 / 3) * (1 + np.sqrt(d / n_tasks)) ** (4 / 3)
         return replace(self, ridge=prior.ridge, noise=prior.noise, penalty=float(penalty))
 
-    def misses(self, X: Floats) -> bool:
+    def lacks_a_feature_of(self, X: Floats) -> bool:
         """Whether X varies a feature that was constant, and so has no weight in this frame."""
         constant = ~self.whitening.any(axis=1)
         return bool((X[:, constant] != self.offset[constant]).any())
@@ -83,7 +83,7 @@ class Frame:
         return expand(self.features(X), (y - self.target_offset) / self.target_scale, self.pooled)
 
     def terms(self, evidence: Evidence) -> tuple[Floats, Floats]:
-        """theta and D for ELLA. D allows for both noise and departure, and is over the penalty."""
+        """theta and D for ELLA. D allows for noise and departure, and is divided by the penalty."""
         root = evidence.directions * np.sqrt(evidence.precision(self.prior) / (2 * self.penalty))
         return evidence.theta - self.pooled, root @ root.T
 
@@ -95,16 +95,16 @@ class Frame:
 
 
 def fit_all(
-    rows: dict[Task, Rows], logistic: bool, rank: int, sparsity: float
+    rows: dict[Task, Samples], logistic: bool, rank: int, sparsity: float
 ) -> tuple[Frame, ELLA]:
-    """A new frame for these tasks, and a basis that has seen each of them a few times."""
+    """A new frame for these tasks, and a basis after a few passes over them."""
     X, y = (np.concatenate(column) for column in zip(*rows.values(), strict=True))
     frame = Frame.of_pooled_rows(X, y, logistic)
     tasks = [frame.evidence(*task_rows) for task_rows in rows.values()]
     d = len(frame.pooled)
     frame = frame.tuned(tasks, np.zeros((d, 0)), sparsity)
-    ella = ELLA(d, min(rank, d), sparsity=1, basis_penalty=1)  # D carries the penalty
-    for _ in range(_SWEEPS):
+    ella = ELLA(d, min(rank, d), sparsity=1, basis_penalty=1)  # D is divided by the penalty
+    for _ in range(_N_PASSES):
         for name, task in zip(rows, tasks, strict=True):
             ella.partial_fit(name, *frame.terms(task))
         frame = frame.tuned(tasks, factors_of(ella), sparsity)

@@ -14,7 +14,7 @@ from fastelrl.checks import Floats
 from fastelrl.ella.basis import MAX_RANK
 from fastelrl.ella.evidence import Evidence, sigmoid
 from fastelrl.ella.generic import ELLA
-from fastelrl.ella.linear import Frame, Rows, factors_of, fit_all
+from fastelrl.ella.linear import Frame, Samples, factors_of, fit_all
 from fastelrl.storage import Saveable, State
 from fastelrl.tasks import Task, check_task, known_task
 
@@ -30,7 +30,7 @@ class _LinearELLA(Saveable):
     def __init__(self, *, rank: int = 8, sparsity: float = 1.0) -> None:
         self.rank = rank
         self.sparsity = sparsity
-        self._rows: dict[Task, Rows] = {}
+        self._rows: dict[Task, Samples] = {}
         self._evidence: dict[Task, Evidence] = {}
         self._fitted: tuple[Frame, ELLA] | None = None
         self._factors: Floats | None = None
@@ -84,7 +84,7 @@ class _LinearELLA(Saveable):
         task = check_task(task)
         rows, changes = self._admit(task, X, y)
         outgrown = changes["_n_rows"] >= _REFIT_GROWTH * self._n_rows_at_refit
-        if self._fitted is None or outgrown or self._fitted[0].misses(rows[0]):
+        if self._fitted is None or outgrown or self._fitted[0].lacks_a_feature_of(rows[0]):
             changes |= self._refitted({**self._rows, task: rows}, changes["_n_rows"])
         else:
             frame, ella = self._fitted
@@ -133,7 +133,7 @@ class _LinearELLA(Saveable):
             raise ValueError(f"X has {features.shape[1]} features, not {earlier.shape[1]}")
         return features
 
-    def _admit(self, task: Task, X: ArrayLike, y: ArrayLike) -> tuple[Rows, dict[str, Any]]:
+    def _admit(self, task: Task, X: ArrayLike, y: ArrayLike) -> tuple[Samples, dict[str, Any]]:
         """All the task's rows with these, and the attributes that change with them."""
         features = self._features(X)
         if len(features) == 0:
@@ -148,7 +148,7 @@ class _LinearELLA(Saveable):
             "_n_rows": self._n_rows + len(targets),
         }
 
-    def _refitted(self, rows: dict[Task, Rows], n_rows: int) -> dict[str, Any]:
+    def _refitted(self, rows: dict[Task, Samples], n_rows: int) -> dict[str, Any]:
         rank = checks.whole_number("rank", self.rank, maximum=MAX_RANK)
         sparsity = checks.real_number("sparsity", self.sparsity, positive=True)
         fitted = fit_all(rows, self._logistic, rank, sparsity)

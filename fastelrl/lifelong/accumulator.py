@@ -21,7 +21,7 @@ from fastelrl.tasks import Task, check_task, known_task
 
 
 class Accumulator(Saveable):
-    """The part of a `Learner` that knows nothing of models or plans."""
+    """The counts and labels of a `Learner`, without its models and plans."""
 
     def __init__(self, n_states: StateSize, n_actions: int) -> None:
         self._store = CountStore(n_states, n_actions)
@@ -40,7 +40,7 @@ class Accumulator(Saveable):
     def _prepare(
         self, task: Task, cells: Cells, batch: Cells, experience: Experience, replace: bool
     ) -> list[Step]:
-        """The steps that give `task` these cells, all that it has. The store still has the old.
+        """Steps that update the model for `cells`, all of the task's. The store still has the old.
 
         `batch` is the new rows' cells, and `experience` those rows in the user's own codes.
         """
@@ -151,7 +151,7 @@ class Accumulator(Saveable):
             if draft is not self:
                 steps.append(partial(vars(self).update, vars(draft)))
             commit(steps)
-            self._store.tidy()
+            self._store.resum_if_inexact()
             self._tidy()
         return self
 

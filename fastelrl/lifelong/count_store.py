@@ -23,8 +23,9 @@ class CountStore:
     """Each task's cells, and their pool. Its size and `episodic` are fixed: see `grown`.
 
     Attributes:
-        cells: By task, in order of first arrival. The arrays are never changed, only replaced.
-        slots: The outcomes that any task has reached, with their pooled cells.
+        cells: By task, in order of first arrival. A cell holds the count and reward moments of one
+            (pair, outcome). The arrays are never changed, only replaced.
+        slots: An index for each (pair, outcome) that any task has seen, with its pooled cell.
         episodic: Whether any row has ever ended an episode, which makes ending an outcome.
     """
 
@@ -50,8 +51,8 @@ class CountStore:
         steps.append(partial(vars(self).pop, "dead_ends", None))
         return cells, steps
 
-    def tidy(self) -> None:
-        """Pools the tasks anew once subtraction has worn the sums. Slots keep their numbers."""
+    def resum_if_inexact(self) -> None:
+        """Sums the pool again if its cancellation error is large. Slots keep their numbers."""
         if self.slots.worn:
             slots = Slots(self.n_pairs)
             slots.reserve(self.slots.cells())
@@ -69,7 +70,7 @@ class CountStore:
         return find_dead_ends(self.slots.cells(), departures)
 
     def grown(self, n_states: int, n_actions: int, episodic: bool) -> Self:
-        """A new store with the same counts, and room for more."""
+        """A new store with the same counts, and the given larger size."""
         store = type(self)(n_states, n_actions, episodic)
         added, pool = n_actions - self.n_actions, self.slots.state()
 

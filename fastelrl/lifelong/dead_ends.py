@@ -13,7 +13,7 @@ from fastelrl.mdp.labels import Label
 from fastelrl.mdp.model import MDP
 from fastelrl.planning import UnboundedValueError, solve
 
-# The chance, over all of a log's states, of taking one for an ending where logs only stopped.
+# The family-wise rate, over a log's states, of taking one for an ending where logs only stopped.
 FALSE_ALARM = 1e-4
 # Logs stop more often at the edge of the known states, such as the highest mileage, than elsewhere.
 LEAST_STOP_RATE = 0.25
@@ -60,7 +60,7 @@ def warn_of_endings(names: list[Label]) -> None:
 
 
 def with_endings(model: MDP, dead_ends: DeadEnds) -> MDP:
-    """The model in which the `endings` end the episode, and pay nothing."""
+    """The model in which the `endings` end the episode, with reward 0."""
     if not dead_ends.endings.any():
         return model
     return _with_rows(model, dead_ends.endings, reward=0, ending=1)
@@ -77,17 +77,17 @@ def with_stops(model: MDP, dead_ends: DeadEnds) -> MDP:
 
 
 def _worst_value(model: MDP, dead_ends: DeadEnds) -> float:
-    """The least value of a known state, if the others pay like the poorest and lead anywhere."""
+    """The least value of a known state, if unknown ones have the least reward and uniform rows."""
     known = dead_ends.known
     ceiling = 0.0 if dead_ends.episodic else np.inf  # the episode may be about to end
-    poorest = min(model.choice_rewards[known].max(axis=1).min(), ceiling)
-    if poorest == ceiling:
+    least_reward = min(model.choice_rewards[known].max(axis=1).min(), ceiling)
+    if least_reward == ceiling:
         return ceiling
-    neutral = _with_rows(model, ~known & ~dead_ends.endings, reward=poorest, spread=1)
+    neutral = _with_rows(model, ~known & ~dead_ends.endings, reward=least_reward, spread=1)
     try:
         return min(solve(neutral, tol=None).values[known].min(), ceiling)
     except UnboundedValueError:  # planning reports this, if the final model has it too
-        return poorest
+        return least_reward
 
 
 def _with_rows(
@@ -119,7 +119,7 @@ def _with_rows(
 
 
 def without_rows(dynamics: Dynamics, dropped: Flags) -> Dynamics:
-    """The matrix in which these rows lead nowhere."""
+    """The matrix with these rows empty."""
     spread: Floats | None = None if dynamics.spread is None else dynamics.spread * ~dropped
     rows, columns, data = dynamics.entries()
     kept = ~dropped[rows]

@@ -1,4 +1,4 @@
-"""Brings experience, labelled or not, into a learner's own codes."""
+"""Converts experience, labelled or not, to a learner's own state and action codes."""
 
 from collections.abc import Collection
 from dataclasses import dataclass

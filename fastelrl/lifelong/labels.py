@@ -37,32 +37,32 @@ class Labels:
         """The distinct levels of each column, in its own order or else in natural order."""
         orders = [column.order for column in self.columns] or [None] * self.n_columns
         return [
-            sorted({str(level): level for level in cells}.values(), key=order_key(order))
-            for cells, order in zip(self._cells, orders, strict=True)
+            sorted({str(level): level for level in column}.values(), key=order_key(order))
+            for column, order in zip(self._by_column, orders, strict=True)
         ]
 
     @cached_property
     def levels(self) -> NDArray[np.intp]:
         """(columns, names): the place of each name among the `column_levels`."""
         places = np.empty((self.n_columns, len(self)), np.intp)
-        for row, cells, levels in zip(places, self._cells, self.column_levels, strict=True):
+        for row, column, levels in zip(places, self._by_column, self.column_levels, strict=True):
             place_of = {str(level): place for place, level in enumerate(levels)}
-            row[:] = [place_of[str(cell)] for cell in cells]
+            row[:] = [place_of[str(level)] for level in column]
         return checks.frozen(places)
 
     @cached_property
     def in_order(self) -> NDArray[np.intp]:
-        """The codes in the order of their levels, whichever of those came first."""
+        """The codes sorted by their levels, and not by arrival."""
         return np.lexsort(self.levels[::-1])
 
     @property
-    def _cells(self) -> list[Sequence[Level]]:
+    def _by_column(self) -> list[Sequence[Level]]:
         return list(zip(*map(levels_of, self.names), strict=True)) or [()]
 
     def match(self, labels: tuple[Label, ...], what: str) -> tuple[Self, NDArray | None]:
         """These names with any new ones added, and the labels' codes, or None if those are 0, 1...
 
-        The tasks of a log share one tuple of labels, so the last answer is remembered.
+        The tasks of a log share one tuple of labels, so the last result is cached.
         """
         if labels is self._last_match[0]:
             return self, self._last_match[1]

@@ -1,4 +1,4 @@
-"""The interface that all lifelong learners share. They differ only in how counts become a model."""
+"""Models, plans and scores of all lifelong learners, which differ only in their estimates."""
 
 import sys
 from collections.abc import Iterator
@@ -103,7 +103,7 @@ class Learner(Accumulator):
         return self._estimate(task)
 
     def _current_cells(self, task: Task) -> Cells:
-        """The cells on which a known task's model rests: all of its own, unless it has changed."""
+        """The cells that a known task's model uses: all of its own, unless the task has changed."""
         return self._store.cells[task]
 
     def _current_visits(self, task: Task | None) -> NDArray[np.int64]:
@@ -113,7 +113,7 @@ class Learner(Accumulator):
         return visits.astype(np.int64).reshape(self.n_states, self.n_actions)
 
     def _supporting_visits(self, task: Task | None) -> NDArray[np.int64]:
-        """(S, A) rows, of any task, on which the task's model rests. It must not be changed."""
+        """(S, A) counts of the rows, of any task, that the task's model uses. Do not modify it."""
         return self._store.slots.visits.reshape(self.n_states, self.n_actions)
 
     def _plan(self, task: Task | None, rewards: Floats | None) -> Plan:
@@ -223,7 +223,7 @@ class Learner(Accumulator):
             return next(self._policy_tables(rewards, sys.maxsize))
 
     def _policy_tables(self, rewards: Rewards, n_rows: int) -> Iterator["pd.DataFrame"]:
-        """`policy_table` in one or more parts of about `n_rows`. Nothing may learn meanwhile."""
+        """`policy_table` in one or more parts of about `n_rows`. No update may run meanwhile."""
         own, table = self._planning_rewards(rewards), PolicyTable(self._store, self._coding)
         tasks, step = self.tasks, max(n_rows // self.n_states, 1)
         for first in range(0, len(tasks) or 1, step):
@@ -296,7 +296,7 @@ class Learner(Accumulator):
 
     @contextmanager
     def _naming(self, task: Task | None) -> Iterator[None]:
-        """Puts the planner's refusal of unbounded values in the user's own labels."""
+        """Restates the refusal of unbounded values with the task and the state's label."""
         try:
             yield
         except UnboundedValueError as error:

@@ -1,7 +1,7 @@
 """Algorithm 1 of Lee, Lee, Choi, Jang and Kim, "A Study on Application of Efficient Lifelong
 Learning Algorithm to Model-based Reinforcement Learning".
 
-Two ELLA models run side by side: a task's transitions are `softmax(L_p s_p)`, and its rewards
+It fits two ELLA models: a task's transitions are `softmax(L_p s_p)`, and its rewards
 `L_r s_r`.
 """
 
@@ -28,9 +28,12 @@ from fastelrl.tasks import Task
 
 Penalty: TypeAlias = float | tuple[float | None, float | None] | None
 
-# Fixed penalties fail when rewards are small or states many; these follow the data's scale.
+# Fixed penalties fail when rewards are small or states many, so these scale with the data.
 SPARSITY_SHARE = 1e-4
 BASIS_PENALTY_TIMES_PAIRS = 1e-4
+
+# Indices into each (transition, reward) setting.
+_TRANSITIONS, _REWARDS = 0, 1
 
 
 class Codes(NamedTuple):
@@ -49,6 +52,8 @@ class TransitionTerms(NamedTuple):
 
 class MBELRL(Learner):
     """MB-ELRL as published. See `Learner` for the other arguments and the methods.
+
+    It is an online algorithm: results depend on the order of the tasks, also in `fit`.
 
     Args:
         transition_rank, reward_rank: Columns in each basis. No one value suits all problems.
@@ -80,10 +85,11 @@ class MBELRL(Learner):
             checks.whole_number("transition_rank", transition_rank, maximum=MAX_RANK),
             checks.whole_number("reward_rank", reward_rank, maximum=MAX_RANK),
         )
-        self._sparsity = _pair("sparsity", sparsity, positive=False)
-        self._basis_penalty = _pair("basis_penalty", basis_penalty, positive=True)
+        self._sparsity = _two_penalties("sparsity", sparsity, positive=False)
+        self._basis_penalty = _two_penalties("basis_penalty", basis_penalty, positive=True)
         self._prior_count = _check_prior(prior_count)
-        self._transitions, self._rewards = self._empty_basis(0), self._empty_basis(1)
+        self._transitions = self._empty_basis(_TRANSITIONS)
+        self._rewards = self._empty_basis(_REWARDS)
 
     @property
     def transition_basis(self) -> Floats:
@@ -145,20 +151,20 @@ class MBELRL(Learner):
             self._rebuild()
 
     def _rebuild(self) -> None:
-        cells, system = self._store.cells, self._empty_basis(0).system
+        cells, system = self._store.cells, self._empty_basis(_TRANSITIONS).system
         transitions = self._transitions.summed_into(
             system, lambda task: self._transition_terms(system, cells[task])
         )
         rewards = self._rewards.summed_into(
-            self._empty_basis(1).system, lambda task: kernels.reward_terms(cells[task])
+            self._empty_basis(_REWARDS).system, lambda task: kernels.reward_terms(cells[task])
         )
         vars(self).update(_transitions=transitions, _rewards=rewards)
 
-    def _empty_basis(self, part: int) -> SharedBasis:
-        n_pairs, sparsity = self._store.n_pairs, self._sparsity[part]
-        penalty = self._basis_penalty[part] or BASIS_PENALTY_TIMES_PAIRS / n_pairs
+    def _empty_basis(self, which: int) -> SharedBasis:
+        n_pairs, sparsity = self._store.n_pairs, self._sparsity[which]
+        penalty = self._basis_penalty[which] or BASIS_PENALTY_TIMES_PAIRS / n_pairs
         return SharedBasis(
-            System(n_pairs, self._ranks[part], penalty),
+            System(n_pairs, self._ranks[which], penalty),
             Sparsity(SPARSITY_SHARE, relative=True) if sparsity is None else Sparsity(sparsity),
         )
 
@@ -176,8 +182,8 @@ class MBELRL(Learner):
 
     def _settings(self) -> dict[str, Any]:
         return {
-            "transition_rank": self._ranks[0],
-            "reward_rank": self._ranks[1],
+            "transition_rank": self._ranks[_TRANSITIONS],
+            "reward_rank": self._ranks[_REWARDS],
             "sparsity": self._sparsity,
             "basis_penalty": self._basis_penalty,
             "prior_count": self._prior_count,
@@ -187,7 +193,8 @@ class MBELRL(Learner):
         return {"transitions": self._transitions.state(), "rewards": self._rewards.state()}
 
     def _restore_learned(self, state: State) -> None:
-        self._transitions, self._rewards = self._empty_basis(0), self._empty_basis(1)
+        self._transitions = self._empty_basis(_TRANSITIONS)
+        self._rewards = self._empty_basis(_REWARDS)
         self._transitions.restore(state["transitions"], self.tasks)
         self._rewards.restore(state["rewards"], self.tasks)
         if self._rewards.system.sizes().max() > 1:
@@ -224,11 +231,11 @@ def _check_prior(prior_count: float) -> float:
     return checks.real_number("prior_count", prior_count, 1e-100, positive=True)
 
 
-def _pair(name: str, penalty: Any, *, positive: bool) -> tuple[float | None, ...]:
-    parts = list(penalty) if np.ndim(penalty) else [penalty, penalty]
-    if len(parts) != 2:
+def _two_penalties(name: str, penalty: Any, *, positive: bool) -> tuple[float | None, ...]:
+    values = list(penalty) if np.ndim(penalty) else [penalty, penalty]
+    if len(values) != 2:
         raise ValueError(f"{name} must be a number or a (transition, reward) pair, not {penalty!r}")
     return tuple(
-        None if part is None else checks.real_number(name, part, 0, positive=positive)
-        for part in parts
+        None if value is None else checks.real_number(name, value, 0, positive=positive)
+        for value in values
     )

@@ -19,7 +19,7 @@ UNKNOWN = -1
 def match_rewards(table: "pd.DataFrame | pd.Series", coding: Coding, needed: Flags) -> Floats:
     """(S, A) rewards from a wide or a long table, which must have all the `needed` pairs.
 
-    Labels that the learner does not know are passed over. Pairs that are not needed and not given
+    Labels that the learner does not know are ignored. Pairs that are not needed and not given
     get the least reward.
     """
     states, actions = coding.names("states"), coding.names("actions")
@@ -52,7 +52,7 @@ def match_rewards(table: "pd.DataFrame | pd.Series", coding: Coding, needed: Fla
 def _from_wide(
     table: pd.DataFrame, coding: Coding, states: Sequence[Label], actions: Sequence[Label]
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The state, action and reward of each cell."""
+    """The state, action and reward of each entry."""
     axes = []
     for what, index, names in (
         ("states", table.index, states),

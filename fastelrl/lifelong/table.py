@@ -27,7 +27,7 @@ class Plan(Protocol):
 
 
 class PolicyTable:
-    """Builds the rows of any tasks, from what all tasks' rows have in common."""
+    """Builds the table for any subset of tasks. What all tasks share is computed once."""
 
     def __init__(self, store: CountStore, coding: Coding) -> None:
         self._store = store
@@ -54,11 +54,11 @@ class PolicyTable:
         store, shown = self._store, slice(self._n_named)
         actions, usual, visits = np.empty((3, len(tasks), self._n_named), np.int64)
         values = np.empty(actions.shape)
-        for row, (task, (plan, habit)) in enumerate(zip(tasks, plans, strict=True)):
+        for row, (task, (plan, usual_actions)) in enumerate(zip(tasks, plans, strict=True)):
             cells = store.cells[task]
             actions[row], usual[row], values[row] = (
                 plan.policy[shown],
-                habit[shown],
+                usual_actions[shown],
                 plan.values[shown],
             )
             visits[row] = sum_by(cells["pair"] // store.n_actions, cells["count"], self._n_named)[

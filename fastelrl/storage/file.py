@@ -1,4 +1,4 @@
-"""Named arrays and plain values, to and from one versioned file. Knows no class."""
+"""Named arrays and plain values, to and from one versioned file."""
 
 import json
 import os
@@ -20,7 +20,7 @@ def write(path: PathLike, kind: str, state: State) -> None:
     """Replaces the file at `path` in one step, so that a failure leaves the earlier one whole."""
     arrays: dict[str, Any] = {}
 
-    def set_aside(value: Any) -> Any:
+    def store_array(value: Any) -> Any:
         if isinstance(value, np.generic):
             return value.item()
         name = f"array_{len(arrays)}"
@@ -28,7 +28,7 @@ def write(path: PathLike, kind: str, state: State) -> None:
         return {"$array": name}
 
     header = {"format": "fastelrl", "version": FORMAT_VERSION, "kind": kind, "state": state}
-    encoded = np.frombuffer(json.dumps(header, default=set_aside).encode(), np.uint8)
+    encoded = np.frombuffer(json.dumps(header, default=store_array).encode(), np.uint8)
     target = _expanded(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot save {path}: there is no folder {target.parent}")

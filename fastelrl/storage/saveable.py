@@ -27,12 +27,12 @@ class Saveable(ABC):
 
     @abstractmethod
     def _state(self) -> State:
-        """Everything needed to carry on bit for bit."""
+        """Everything needed to resume with identical results."""
 
     @classmethod
     @abstractmethod
     def _restore(cls, state: State) -> Self:
-        """The inverse of `_state`. It checks whatever a kernel will trust."""
+        """The inverse of `_state`. It validates every array that a kernel will read."""
 
     def save(self, path: PathLike) -> None:
         """Writes this object to exactly `path`, atomically. `load` reads it back."""
