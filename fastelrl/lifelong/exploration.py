@@ -1,19 +1,264 @@
-"""What an exploring agent needs to know of a learner."""
+"""The explorer of `interact` and `ModelBasedEQLearner`: which pairs to try, and when to plan again.
 
+As in R-max (Brafman and Tennenholtz, 2002), an under-sampled pair is given the highest value, so
+that a greedy plan goes there. The number of tries that a pair needs grows with the steps taken.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastelrl import checks
-from fastelrl.checks import Flags
-from fastelrl.lifelong.baselines import IndependentMLE
+from fastelrl._kernels.cells import merge
+from fastelrl._kernels.stepping.layouts import Guide
+from fastelrl.checks import Flags, Floats
+from fastelrl.lifelong.count_store import NO_CELLS
+from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.learner import Learner
-from fastelrl.mdp.model import MDP, require_an_action
+from fastelrl.mdp.counts import ENDING, Cells, sum_by
+from fastelrl.mdp.model import require_an_action
+from fastelrl.mdp.runs import UNLIMITED, Run, steps_per_call
+from fastelrl.mdp.transitions import Transitions
 from fastelrl.tasks import Task
 
-# Without a discount, a longer way to the unknown would look as good as a shorter one.
+SCHEMES = ("auto", "optimism", "posterior", "none")
+# Without a discount, a longer way to an under-sampled pair would be as good as a shorter one.
 HIGHEST_GAMMA = 0.999
+
+# A pair needs a second try once the mean pair has had this many, a third at four times that, etc.
+_STEPS_FOR_A_RETRY = 36
+# In a stochastic world, a pair also gets a retry when its state's mean pair has each of these.
+_VISITS_FOR_RETRIES = 4, 16
+# Drawn models explore too, so with them a task checks what other tasks showed this much later.
+_DELAY_WITH_DRAWS = 16
+# Past this many steps for each pair, a falling share of the time goes to seeking under-sampled
+# pairs, since some may lie beyond the reach of an episode.
+_STEPS_OF_SEEKING = 100
+
+
+class Evidence:
+    """The counts behind one task's model.
+
+    Attributes:
+        cells: The task's own, since its last change.
+        own, shared: (S, A) visits: those of `cells`, and those of all tasks that the model uses.
+    """
+
+    def __init__(self, learner: Learner, task: Task) -> None:
+        name, self._store = name_or_none(learner, task), learner._store
+        self.cells = NO_CELLS if name is None else learner._current_cells(name)
+        self.own = self.shared = learner._current_visits(name)
+        # Nothing says whether a user's estimate uses other tasks' rows, so it is taken not to.
+        if learner.has_posterior or not learner._has_own_estimate:
+            self.shared = learner._supporting_visits(name)
+        if name is not None and self.cells is not self._store.cells[name]:
+            outdated = learner.visits(name) - self.own
+            self.shared = np.minimum(self.shared, learner.visits(None) - outdated)
+        self.n_steps, self.n_shared = int(self.own.sum()), int(self.shared.sum())
+        self.n_tried = max(int(np.count_nonzero(self.shared)), 1)
+
+    @cached_property
+    def seen(self) -> Flags:
+        """(S,) whether any task has acted in the state, or this one has entered it."""
+        seen, outcome = self.shared.sum(axis=1) > 0, self.cells["outcome"]
+        seen[outcome[outcome != ENDING]] = True
+        return seen
+
+    @cached_property
+    def n_surprises(self) -> float:
+        """How many of the task's steps missed their pair's commonest outcome."""
+        commonest = np.zeros(self.own.size)
+        np.maximum.at(commonest, self.cells["pair"], self.cells["count"])
+        return self.n_steps - commonest.sum()
+
+    @cached_property
+    def frequencies(self) -> Estimate:
+        """Those of the task's own rows, or of all tasks' rows at a pair where it has none."""
+        cells, size = self.cells, self.own.size
+        if self.n_shared > self.n_steps:
+            borrowed, pooled = ((self.own == 0) & (self.shared > 0)).ravel(), self._store.pooled()
+            cells = merge(cells, pooled[borrowed[pooled["pair"]]])
+        return _frequencies(cells, size, len(self.own))
+
+    def tries_after(self, n_steps: float) -> int:
+        """The retries that a pair needs. A square root grows for ever, at a falling cost."""
+        return int(np.sqrt(n_steps / self.n_tried / _STEPS_FOR_A_RETRY))
+
+
+def _frequencies(cells: Cells, n_pairs: int, n_states: int) -> Estimate:
+    pair, count = cells["pair"], cells["count"]
+    visits = sum_by(pair, count, n_pairs)
+    chances = count / visits[pair]
+    rewards = sum_by(pair, chances * cells["mean"], n_pairs)
+    return Estimate.from_cells(cells, chances, 1.0 * (visits == 0), rewards, n_states, False)
+
+
+@dataclass
+class Plan:
+    """Action values to follow, and the tries that come before them.
+
+    Attributes:
+        q: (stages, S, A).
+        tries: (S, A) that each pair still needs; they are counted down.
+        under_sampled: (S, A) the pairs on whose tries `q` depends.
+        steps_left: Until the learner's model is read again.
+    """
+
+    q: Floats
+    tries: Floats
+    under_sampled: Flags
+    steps_left: int
+
+    @property
+    def guide(self) -> Guide:
+        return Guide(self.q, True, self.tries.ravel())
+
+    def serves(self, state: int | None) -> bool:
+        """Once a pair is no longer under-sampled, `q` is out of date, and only tries are made."""
+        if self.steps_left <= 0:
+            return False
+        is_current = (self.tries[self.under_sampled] > 0).all()
+        return bool(is_current or (state is not None and self.tries[state].max() > 0))
+
+
+class Explorer(ABC):
+    """Acts for a learner in one task, and passes it every step.
+
+    A learner's model may be slow to fit, so it is read only when the task's steps have grown by a
+    share. Plans in between, which lead to the next under-sampled pair, use the frequencies.
+
+    Attributes:
+        available: (S, A) actions that the learner and the world allow, as far as is known.
+    """
+
+    def __init__(
+        self, learner: Learner, task: Task, scheme: str, available: Flags, random_state: NDArray
+    ) -> None:
+        self.learner, self.task, self.scheme = learner, task, scheme
+        self.available, self.random_state = allowed(learner, available), random_state
+        self.plan: Plan | None = None
+
+    # What a subclass provides
+
+    @property
+    @abstractmethod
+    def _draws(self) -> bool:
+        """Whether plans are made in models drawn from the posterior."""
+
+    @abstractmethod
+    def _shared_tries(self, evidence: Evidence) -> Floats | int:
+        """The tries that each pair needs from all tasks, because the world is stochastic."""
+
+    @abstractmethod
+    def _steps_between_reads(self, n_steps: int) -> int: ...
+
+    @abstractmethod
+    def _solve(self, model: Estimate, evidence: Evidence, sought: Flags) -> Floats:
+        """(stages, S, A) optimal action values, if the `sought` pairs are worth the most."""
+
+    def _steps_taken(self, evidence: Evidence) -> int:
+        return evidence.n_steps
+
+    def _route(self, evidence: Evidence, sought: Flags) -> Floats:
+        """As `_solve`, between reads of the learner's model."""
+        return self._solve(evidence.frequencies, evidence, sought)
+
+    # Acting
+
+    def follow(self, run: Run, n_episodes: int = UNLIMITED) -> None:
+        """Acts until the run is finished, and passes on at most `n_episodes` in one batch."""
+        # The last run may have stopped among tries, which the kernel would have gone on to make.
+        while (plan := self.plan) and not plan.serves(None) and not run.finished:
+            if (place := run.unfinished()) is None or not plan.serves(place.state):
+                break
+            self.learn(run.walk(plan.guide, 1))
+        known = run.available.copy()
+        while not run.finished:
+            plan = self.plan_for(None)
+            self.learn(run.walk(plan.guide, plan.steps_left, n_episodes))
+            if not np.array_equal(known, run.available):
+                known = run.available.copy()
+                self._note_masks(known)
+
+    def plan_for(self, state: int | None) -> Plan:
+        """The plan to act on in this state; with None, in any state."""
+        if self.plan is None or not self.plan.serves(state):
+            self.plan = self._new_plan(self.plan.steps_left if self.plan else 0)
+        return self.plan
+
+    def learn(self, rows: Transitions) -> None:
+        self.learner.partial_fit(self.task, rows)
+        if self.plan is not None:
+            self.plan.steps_left -= len(rows)
+
+    def fitted_model(self) -> Estimate:
+        """With no state taken for a dead end: an agent can go there and find out."""
+        with self.learner._lock:
+            return self.learner._task_estimate(name_or_none(self.learner, self.task))
+
+    def _note_masks(self, unmasked: Flags) -> None:
+        """A live environment has shown further action masks."""
+        masked_states = ~unmasked.all(axis=1, keepdims=True)
+        self.available = allowed(self.learner, np.where(masked_states, unmasked, self.available))
+
+    def _new_plan(self, steps_left: int) -> Plan:
+        evidence = Evidence(self.learner, self.task)
+        may_try = self.available & (self.scheme in ("auto", "optimism"))
+        tries = self._tries(evidence) * may_try
+        under_sampled = tries > 0
+        sought = self._sought(evidence, under_sampled)
+        if steps_left > 0 and sought.any():
+            q = self._route(evidence, sought)
+        else:
+            q = self._solve(self._read_model(), evidence, sought)
+            most = steps_per_call(self.learner.n_actions)
+            steps_left = min(self._steps_between_reads(self._steps_taken(evidence)), most)
+        tries = np.maximum(tries, self._tries_in_passing(evidence) * may_try)
+        return Plan(q, tries, under_sampled, steps_left)
+
+    def _tries(self, evidence: Evidence) -> Floats:
+        """(S, A) further tries that each pair needs."""
+        shared = np.maximum(
+            1 + evidence.tries_after(evidence.n_shared), self._shared_tries(evidence)
+        )
+        delay = _DELAY_WITH_DRAWS if self._draws and evidence.seen.all() else 1
+        own = evidence.tries_after(evidence.n_steps / delay)
+        return np.maximum(shared - evidence.shared, own - evidence.own).clip(0.0)
+
+    def _tries_in_passing(self, evidence: Evidence) -> Floats:
+        """(S, A) further tries in much-visited states, where one unlucky step can hide an action.
+
+        No plan goes out of its way for these.
+        """
+        visits = evidence.own.sum(axis=1, keepdims=True) / self.available.sum(axis=1, keepdims=True)
+        retries = np.searchsorted(_VISITS_FOR_RETRIES, visits, side="right")
+        return (1.0 + retries * (evidence.n_surprises > 0) - evidence.shared).clip(0)
+
+    def _sought(self, evidence: Evidence, under_sampled: Flags) -> Flags:
+        """The pairs that the plan goes to. Others are tried only if it passes their state."""
+        steps = self._steps_taken(evidence) + 1
+        is_time = np.log2(steps) % 1 < np.sqrt(_STEPS_OF_SEEKING * evidence.n_tried / steps)
+        return under_sampled & evidence.seen[:, None] & is_time
+
+    def _read_model(self) -> Estimate:
+        if not self._draws:
+            return self.fitted_model()
+        rng = np.random.default_rng([*self.random_state, 1])  # The state alone seeds environments.
+        model = self.learner.sample_model(name_or_none(self.learner, self.task), rng)
+        return Estimate.from_model("sample_model", model, self.learner.available)
+
+
+def read_scheme(explore: Any, learner: Learner | None) -> str:
+    scheme = checks.one_of("explore", "none" if explore is None else explore, SCHEMES)
+    if scheme == "posterior" and not (learner is not None and learner.has_posterior):
+        raise ValueError(
+            "explore='posterior' needs a learner with sample_model, such as BayesianMBELRL"
+        )
+    return scheme
 
 
 def require_fit(learner: Any, shape: tuple[int, int], other: str) -> None:
@@ -45,37 +290,8 @@ def name_or_none(learner: Learner, task: Task | None) -> Task | None:
     return task if task in learner._store.cells else None
 
 
-def fitted_model(learner: Learner, task: Task | None, untried: str | None = None) -> MDP:
-    """The task's model with no state taken for a dead end: an agent can go there and find out."""
-    with learner._lock:
-        name = name_or_none(learner, task)
-        return learner._model_as_fitted(learner._task_estimate(name), name, None, untried)
-
-
 def allowed(learner: Learner, available: Flags) -> Flags:
     """The actions that both the learner and the world allow."""
     both = learner.available & available
     require_an_action(both)
     return both
-
-
-def evidence(learner: Learner, task: Task | None) -> tuple[NDArray, NDArray]:
-    """(S, A) visits: the task's own, and all that stand behind its model."""
-    pooled = learner.visits(None)
-    own = np.zeros_like(pooled) if name_or_none(learner, task) is None else learner.visits(task)
-    return own, own if isinstance(learner, IndependentMLE) else pooled
-
-
-def tries_needed(n_steps: float, n_pairs: int) -> int:
-    """How often each of `n_pairs` should have been tried after this many steps.
-
-    It grows as a square root, so every pair is tried without end, at a cost that fades.
-    """
-    return 1 + int(np.sqrt(n_steps / max(n_pairs, 1)) / 4)
-
-
-def surprises(pair: NDArray, counts: NDArray) -> float:
-    """How many steps missed their pair's commonest outcome, from the count of each outcome."""
-    commonest = np.zeros(pair.max(initial=0) + 1)
-    np.maximum.at(commonest, pair, counts)
-    return counts.sum() - commonest.sum()

@@ -8,10 +8,11 @@ import numpy as np
 from fastelrl._kernels.stepping.layouts import Guide
 from fastelrl.checks import Flags, Floats, Seed
 from fastelrl.lifelong import exploration
-from fastelrl.lifelong.count_store import NO_CELLS
 from fastelrl.lifelong.dead_ends import without_rows
+from fastelrl.lifelong.estimate import Estimate
+from fastelrl.lifelong.exploration import Evidence, Explorer
 from fastelrl.lifelong.learner import Learner
-from fastelrl.mdp.counts import ENDING, sum_by
+from fastelrl.mdp.counts import sum_by
 from fastelrl.mdp.history import History
 from fastelrl.mdp.model import MDP
 from fastelrl.mdp.runs import Budget, new_random_state, steps_per_call
@@ -19,18 +20,13 @@ from fastelrl.mdp.worlds import World
 from fastelrl.planning import solve
 from fastelrl.tasks import Task, check_task
 
-# A plan is followed until the task's experience has grown by this share.
-_GROWTH_BETWEEN_PLANS = 0.05
-# While some state is unseen, a pair may lead there by chance: each doubling of experience earns
-# every pair this many more tries.
-_TRIES_IN_SEARCH = 3
-# Sampling explores by itself, so it checks what other tasks taught this many times more slowly.
-_TRUST_IN_SAMPLING = 25
-# Wanted pairs are valued as if they paid this many reward ranges more than the best, for ever.
+# The learner's model is read again once the task's steps have grown by this share.
+_GROWTH_BETWEEN_READS = 0.05
+# While some state is unseen, a pair may lead there by chance. Each doubling of the steps gives
+# every pair this many more tries, or fewer in proportion where there are more pairs than this.
+_TRIES_IN_SEARCH, _PAIRS_IN_SEARCH = 3, 30
+# A sought pair is valued as if it paid this many reward ranges more than the best, for ever.
 _OPTIMISM = 30
-# After this many steps for each pair, ever less time goes to seeking wanted pairs, since some of
-# them may lie beyond the reach of an episode.
-_PATIENCE = 100
 
 
 def interact(
@@ -38,119 +34,152 @@ def interact(
     task: Task,
     env: Any,
     *,
-    episodes: int,
+    episodes: int | None = None,
+    steps: int | None = None,
     max_steps: int,
+    explore: str | None = "auto",
     learn: bool = True,
     rng: Seed = None,
 ) -> History:
-    """Lets a learner act in a task, feeding it every step and planning again as it learns.
+    """Lets a learner act in a task, passing it every step and planning again as it learns.
 
-    `BayesianMBELRL` follows the optimal policy of a model drawn from its posterior, so earlier
-    tasks guide it; the other learners follow that of their estimate. All of them seek out what no
-    task has tried, whatever their `untried` setting, and try every pair ever more rarely but
-    without end. A further call carries on from what the learner holds.
+    It may take any available action, whatever its `untried` setting, and none that
+    `info["action_mask"]` forbids. A further call starts a new episode, and carries on from what the
+    learner holds.
 
     Args:
         task: The task's name; it may be new.
         env: An `MDP`, or a Gymnasium environment with finite spaces, numbered as `record` says.
             Plans use the learner's gamma.
+        episodes, steps: It stops at whichever comes first. At least one must be given.
         max_steps: Cuts an episode short, as does an environment's own limit.
+        explore: "optimism" goes to the pairs with too few tries, and otherwise is greedy in the
+            learner's estimate. "posterior" is greedy in models from `sample_model`. "auto" does
+            both, or the first if the learner has no posterior. None or "none" is only greedy.
         learn: If false, it only follows `learner.policy(task)`, or for a new task
             `learner.policy(None)`, and the learner does not change.
         rng: Fixes both the exploration and the environment.
     """
     world = World.of(env, "env")
     exploration.require_fit(learner, world.shape, "environment")
-    available = exploration.allowed(learner, world.available)
-    name = None if task is None and not learn else check_task(task)
-    generator = np.random.default_rng(rng)
-    run = world.run(Budget.read(episodes, None, max_steps), new_random_state(generator))
-    longest = steps_per_call(learner.n_actions)
+    scheme = exploration.read_scheme(explore, learner)
+    random_state = new_random_state(rng)
+    run = world.run(Budget.read(episodes, steps, max_steps), random_state)
     if learn:
-        while not run.finished:
-            guide, n_steps = _explore(learner, task, available, generator)
-            learner.partial_fit(task, run.walk(guide, min(n_steps, longest)))
+        _RewardExplorer(learner, check_task(task), scheme, world.available, random_state).follow(
+            run
+        )
     else:
-        guide = _exploit(learner, exploration.name_or_none(learner, name), available)
+        name = None if task is None else exploration.name_or_none(learner, check_task(task))
+        guide = _advice(learner, name, exploration.allowed(learner, world.available))
         while not run.finished:
-            run.walk(guide, longest)
+            run.walk(guide, steps_per_call(learner.n_actions))
     return run.history()
 
 
-def _exploit(learner: Learner, name: Task | None, available: Flags) -> Guide:
-    policy = learner.policy(name)
-    if not available[np.arange(len(policy)), policy].all():  # The world forbids more.
-        model = learner.model(name)
-        offered = model.available & available
-        offered |= available & ~offered.any(axis=1, keepdims=True)
-        policy = solve(_with_lures(model, offered, np.zeros_like(offered)), tol=None).policy
-    return Guide(np.equal.outer(policy, np.arange(learner.n_actions))[None].astype(float), True)
+def _advice(learner: Learner, task: Task | None, available: Flags) -> Guide:
+    """The learner's policy. Where a live environment masks its action, the next best is taken."""
+    policy, model = learner.policy(task), learner.model(task)
+    estimate = Estimate.from_model("model", model, learner.available)
+    q = _optimistic_values(estimate, learner.gamma, available, np.zeros_like(available))
+    q[available & (q == -np.inf)] = np.finfo(float).min
+    advised = np.arange(len(policy)), policy
+    if available[advised].all():
+        q[advised] = np.inf
+    return Guide(q[None], True)
 
 
-def _explore(
-    learner: Learner, task: Task, available: Flags, rng: np.random.Generator
-) -> tuple[Guide, int]:
-    """The next plan, and the most steps to follow it for."""
-    name = exploration.name_or_none(learner, task)
-    sample_model = learner.sample_model if learner.has_posterior else None
-    model = (
-        sample_model(name, rng)
-        if sample_model
-        else exploration.fitted_model(learner, name, "allow")
-    )
-    cells = learner._store.cells.get(task, NO_CELLS)
-    own, shared = exploration.evidence(learner, task)
-    n_steps, n_tried = int(own.sum()), max(int(np.count_nonzero(shared)), 1)
-    model = _without_jumps(model, shared.ravel() > 0)
+class _RewardExplorer(Explorer):
+    """Explores for the world's own rewards, of which it loses as little as it can."""
 
-    seen = shared.sum(axis=1) > 0
-    seen[cells["outcome"][cells["outcome"] != ENDING]] = True
-    shared_tries = exploration.tries_needed(shared.sum(), n_tried)
-    trust = _TRUST_IN_SAMPLING if sample_model and seen.all() else 1
-    own_tries = exploration.tries_needed(n_steps / trust, n_tried) - 1
-    if not seen.all() and exploration.surprises(cells["pair"], cells["count"]):
-        # In widening rounds, since the first often finds every state.
-        most = int(_TRIES_IN_SEARCH * np.log2(2 + n_steps / n_tried))
-        fewest = shared[available & seen[:, None]].min(initial=most)
-        shared_tries = max(shared_tries, min(2 * fewest + 1, most))
-    wanted: Floats = np.maximum(shared_tries - shared, own_tries - own).clip(0.0) * available
+    _has_seen_masks = False
 
-    seeks = np.log2(n_steps + 1) % 1 < np.sqrt(_PATIENCE * n_tried / (n_steps + 1))
-    q = solve(
-        _with_lures(model, available, (wanted > 0) & seen[:, None] & seeks), tol=None
-    ).q_values
-    guide = Guide(np.array(q[None]), True, wanted.ravel())
-    return guide, 2 + int(_GROWTH_BETWEEN_PLANS * n_steps)
+    @property
+    def _draws(self) -> bool:
+        return self.scheme in ("auto", "posterior") and self.learner.has_posterior
+
+    def _shared_tries(self, evidence: Evidence) -> Floats:
+        """The search for unseen states, to which a pair may lead by chance."""
+        needed, cells = np.zeros(evidence.own.shape), evidence.cells
+        if evidence.seen.all() or not evidence.n_surprises:
+            return needed
+        most = _TRIES_IN_SEARCH * np.log2(2 + evidence.n_steps / evidence.n_tried)
+        is_free = not np.ptp(cells["mean"])  # All steps have paid alike, so none is a loss.
+        pairs = self._usable(evidence) & evidence.seen[:, None]
+        # An action that fails most often keeps the state, so those pairs get a share of their own.
+        stays = cells["count"] * (cells["outcome"] == cells["pair"] // self.learner.n_actions)
+        stalls = 2 * sum_by(cells["pair"], stays, needed.size).reshape(needed.shape) > evidence.own
+        for group in (pairs, pairs & stalls):
+            visits = evidence.shared[group]
+            if len(visits):
+                limit = most if is_free else most * min(_PAIRS_IN_SEARCH / len(visits), 1)
+                # In rounds that double, since the first often finds every state.
+                needed[group] = int(min(2 * visits.min() + 1, limit))
+        return needed
+
+    def _steps_between_reads(self, n_steps: int) -> int:
+        return 2 + int(_GROWTH_BETWEEN_READS * n_steps)
+
+    def _note_masks(self, unmasked: Flags) -> None:
+        super()._note_masks(unmasked)
+        self._has_seen_masks = True
+
+    def _usable(self, evidence: Evidence) -> Flags:
+        """The available actions, less those that an earlier call probably found to be masked.
+
+        An untried action is tried on arrival, so one that many steps have passed over was masked.
+        """
+        if not self._has_seen_masks:
+            return self.available
+        visits = evidence.shared
+        passed_over = (visits == 0) & (visits > 1).any(axis=1, keepdims=True)
+        return _narrowed(self.available, ~passed_over)
+
+    def _sought(self, evidence: Evidence, under_sampled: Flags) -> Flags:
+        return super()._sought(evidence, under_sampled & self._usable(evidence))
+
+    def _solve(self, model: Estimate, evidence: Evidence, sought: Flags) -> Floats:
+        model = _without_smoothing(model, evidence.shared.ravel() > 0)
+        return _optimistic_values(model, self.learner.gamma, self._usable(evidence), sought)[None]
 
 
-def _without_jumps(model: MDP, tried: Flags) -> MDP:
-    """Takes from tried pairs their even chance of leading anywhere.
+def _narrowed(available: Flags, preferred: Flags) -> Flags:
+    """The preferred ones of the available actions, in each state that has any."""
+    both = available & preferred
+    return both | available & ~both.any(axis=1, keepdims=True)
 
-    Plans would use it to jump to states that cannot be reached, whose worth is a wild guess.
-    """
-    dynamics, ending = model.dynamics, model.ending.ravel()
-    if dynamics.spread is None:
+
+def _without_smoothing(model: Estimate, tried: Flags) -> Estimate:
+    """Takes from tried pairs their even chance of leading anywhere, which makes false shortcuts."""
+    dynamics = model.dynamics
+    if dynamics.spread is None or not dynamics.spread[tried].any():
         return model
     pairs, _, data = dynamics.entries()
     data = np.maximum(data + (dynamics.spread * tried / dynamics.n_states)[pairs], 0)
     spread = dynamics.spread * ~tried
     carries_on = sum_by(pairs, data, len(tried)) + spread
-    ending = np.where(carries_on > 0, ending, 1)
+    ending = np.where(carries_on > 0, model.ending, 1)
     totals = carries_on + ending
     kept = replace(
         dynamics, data=data / totals[pairs], spread=spread / totals if spread.any() else None
     )
-    endings = (ending / totals).reshape(model.ending.shape)
-    return MDP.from_parts(kept, model.rewards, model.gamma, ending=endings)
+    return model._replace(dynamics=kept, ending=ending / totals)
 
 
-def _with_lures(model: MDP, available: Flags, lures: Flags) -> MDP:
-    """The model in which taking a lure ends the episode with more than anything else could earn."""
-    gamma = min(model.gamma, exploration.HIGHEST_GAMMA)
-    dynamics, rewards, ending = model.dynamics, model.rewards, model.ending
-    if lures.any():
+def _optimistic_values(model: Estimate, gamma: float, available: Flags, sought: Flags) -> Floats:
+    """(S, A), if a sought pair ends the episode with more than anything else could earn."""
+    gamma = min(gamma, exploration.HIGHEST_GAMMA)
+    dynamics = model.dynamics
+    rewards, ending = model.rewards.reshape(sought.shape), model.ending.reshape(sought.shape)
+    if model.available is not None:
+        available = _narrowed(available, model.available | sought)
+    if sought.any():
         low, high = rewards.min(), rewards.max()
-        prize = (max(high, 0) + _OPTIMISM * (high - low or abs(high) or 1)) / (1 - gamma)
-        dynamics = without_rows(dynamics, lures.ravel())
-        rewards, ending = np.where(lures, prize, rewards), np.where(lures, 1.0, ending)
-    return MDP.from_parts(dynamics, rewards, gamma, ending=ending, available=available)
+        bonus = (max(high, 0) + _OPTIMISM * (high - low or abs(high) or 1)) / (1 - gamma)
+        dynamics = without_rows(dynamics, sought.ravel())
+        rewards, ending = np.where(sought, bonus, rewards), np.where(sought, 1.0, ending)
+    mdp = MDP.from_parts(dynamics, rewards, gamma, ending=ending, available=available.copy())
+    solution = solve(mdp, tol=None)
+    # Ties must be exact to be broken at random, which is what finds a goal that the model lacks.
+    best = solution.q_values.max(axis=1, keepdims=True)
+    return np.where(solution.q_values >= best - 2 * solution.error_bound, best, solution.q_values)
