@@ -1,21 +1,23 @@
 """Learn from a log, which may be larger than memory, and save the learner."""
 
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from fastelrl.cli import learners, logs, plans
+from fastelrl.cli import features, learners, logs, plans
 from fastelrl.cli.files import require_writable, sole_writer
-from fastelrl.cli.printing import counted, say
+from fastelrl.cli.printing import counted, listed, say
 from fastelrl.io import Log, count_log
 from fastelrl.lifelong import MBELRL, BayesianMBELRL, Learner
-from fastelrl.mdp.labels import text_of
+from fastelrl.mdp.labels import label_text, text_of
 
 TABLES = (".csv", ".tsv", ".parquet", ".xlsx")
 
 
 def describe(parser: ArgumentParser) -> None:
-    logs.describe_log(parser)
+    logs.describe_log(parser, optional=True)
     parser.add_argument(
         "--out", type=Path, required=True, metavar="MODEL", help="the file to write"
     )
@@ -25,6 +27,7 @@ def describe(parser: ArgumentParser) -> None:
         action="store_true",
         help="with --resume: the log's tasks first lose their earlier rows",
     )
+    features.describe(parser)
     parser.add_argument(
         "--learner",
         type=learners.class_named,
@@ -36,34 +39,55 @@ def describe(parser: ArgumentParser) -> None:
 
 
 def run(options: Namespace) -> None:
-    _check_out(options.out, options.log)
+    if options.log is None and not (options.resume and options.tasks):
+        raise ValueError("fit needs a LOG, unless it has both --resume and --tasks")
+    _check_out(options.out, [path for path in (options.log, options.tasks) if path])
     with sole_writer(options.out):
-        if options.resume:
-            learner = _resumed(options)
-            log = logs.read(count_log, options, learner.bins)
-            news = _carry_on(learner, log, options.replace)
-        else:
-            kind, settings = _new_learner(options)
-            kind(1, 1, **settings)  # a bad setting shows now, and not after a long log
-            log = logs.read(count_log, options)
-            learner, news = kind(log.n_states, log.n_actions, **settings), ""
+        # A bad setting or table shows now, and not after a long log.
+        make = None if options.resume else _new_learner(options)
+        learner: Any = make(1, 1) if make else _resumed(options)
+        if options.tasks:
+            plans.require_bayesian(learner, "set_features", "--tasks")
+        table = features.read(options) if options.tasks else None
+        log = logs.read(count_log, options, learner.bins) if options.log else None
+        sizes = _sizes(learner)
+        if log and make:
+            learner = make(log.n_states, log.n_actions)
+        if table is not None:
+            table = features.matched(table, [*(log.tasks if log else ()), *learner.tasks], options)
+        if log and make:
             learner.fit(log.tasks)
+        elif log:
+            _carry_on(learner, log, options.replace)
+        if table is not None:
+            learner.set_features(table)
+        if options.resume or options.tasks:
+            _warn_of_lookalikes(learner)
+        lines = (
+            [*logs.how_read(log), plans.alternatives(learner), *_changes(learner, log)]
+            if log
+            else []
+        )
+        lines += [] if table is None else features.summary(table, learner)
         learner.save(options.out)
-    name, sizes = type(learner).__name__, logs.sizes(log, log.n_rows)
-    for line in (*logs.how_read(log), plans.alternatives(learner)):
+    for line in lines:
         say(line)
-    say(f"{name} learned from {sizes}{news}. Wrote {options.out}")
+    lesson = logs.sizes(log, log.n_rows) if log else "the features"
+    if options.resume:
+        growth = (counted(n - sizes[noun], f"new {noun}") for noun, n in _sizes(learner).items())
+        lesson += f", with {', '.join(growth)}"
+    say(f"{type(learner).__name__} learned from {lesson}. Wrote {options.out}")
 
 
-def _check_out(out: Path, log: Path) -> None:
+def _check_out(out: Path, sources: list[Path]) -> None:
     require_writable("--out", out)
-    if out.exists() and out.samefile(log):
-        raise ValueError(f"--out {out} is the log itself")
+    if out.exists() and any(map(out.samefile, sources)):
+        raise ValueError(f"--out {out} is the log itself, or the table of tasks")
     if out.exists() and out.name.lower().removesuffix(".gz").endswith(TABLES):
         raise ValueError(f"--out {out} would overwrite a table with a model")
 
 
-def _new_learner(options: Namespace) -> tuple[type[Learner], dict[str, Any]]:
+def _new_learner(options: Namespace) -> Callable[[int, int], Learner]:
     kind = options.learner or BayesianMBELRL
     settings: dict[str, Any] = learners.ranks(options)
     if kind is MBELRL and len(settings) < 2:
@@ -72,7 +96,7 @@ def _new_learner(options: Namespace) -> tuple[type[Learner], dict[str, Any]]:
         raise ValueError("--transition-rank and --reward-rank are for --learner mbelrl only")
     if options.gamma is not None:
         settings["gamma"] = options.gamma
-    return kind, settings
+    return partial(kind, **settings)
 
 
 def _resumed(options: Namespace) -> Learner:
@@ -88,22 +112,37 @@ def _resumed(options: Namespace) -> Learner:
     return learner
 
 
-def _carry_on(learner: Learner, log: Log, replace: bool) -> str:
-    """Adds the log to the learner, and says what was new to it."""
+def _carry_on(learner: Learner, log: Log, replace: bool) -> None:
     from tqdm import tqdm
 
-    from fastelrl.io.labels import warn_of_lookalikes
-
-    def sizes() -> dict[str, int]:
-        return {"task": len(learner.tasks), "state": learner.n_states, "action": learner.n_actions}
-
-    before = sizes()
     known = {text_of(task): task for task in learner.tasks}
     for task in tqdm(log.tasks, "Learning", unit=" tasks", leave=False, disable=None):
         learner.partial_fit(known.get(text_of(task), task), log.tasks[task], replace=replace)
     learner._announce_endings()
+
+
+def _sizes(learner: Learner) -> dict[str, int]:
+    return {"task": len(learner.tasks), "state": learner.n_states, "action": learner.n_actions}
+
+
+def _warn_of_lookalikes(learner: Learner) -> None:
+    """Labels that come from several files."""
+    from fastelrl.io.labels import warn_of_lookalikes
+
     labels = {"task": learner.tasks, "state": learner.states, "action": learner.actions}
     for noun, names in labels.items():
         warn_of_lookalikes(names or (), noun)
-    growth = (counted(size - before[noun], f"new {noun}") for noun, size in sizes().items())
-    return f", with {', '.join(growth)}"
+
+
+def _changes(learner: Any, log: Log) -> list[str]:
+    """A line on the log's tasks that have changed, if there are any."""
+    if not hasattr(learner, "changes"):
+        return []
+    logged = set(map(text_of, log.tasks))
+    found = [
+        f"{label_text(task)!r} after {counted(changes[-1], 'row')}"
+        for task in learner.tasks
+        if text_of(task) in logged and len(changes := learner.changes(task))
+    ]
+    line = f"{counted(len(found), 'task')} changed: {listed(found, 5)}."
+    return [f"{line} Plans are for the tasks as they are now."] if found else []

@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
 
-from fastelrl.cli.printing import counted
+from fastelrl.cli.printing import counted, listed
 from fastelrl.io import Log
 from fastelrl.io.columns import plain
 
 Result = TypeVar("Result")
 
 
-def describe_log(parser: ArgumentParser) -> None:
+def describe_log(parser: ArgumentParser, *, optional: bool = False) -> None:
     parser.add_argument(
         "log",
         type=Path,
+        nargs="?" if optional else None,
         metavar="LOG",
         help="a CSV, TSV, .xlsx or Parquet file, or a Parquet folder",
     )
@@ -59,21 +60,26 @@ def describe_text(group: Any) -> None:
     group.add_argument("--decimal", choices=".,", metavar="MARK", help="of the numbers: . or ,")
 
 
+def columns(options: Namespace) -> dict[str, Any]:
+    """The `--column` options, as `read_log` takes them."""
+    given: dict[str, list[str | None]] = {}
+    for ours, theirs in options.column:
+        given.setdefault(ours, []).append(theirs)
+    return {ours: names if names[1:] else names[0] for ours, names in given.items()}
+
+
 def read(
     reader: Callable[..., Result], options: Namespace, saved_bins: Mapping[str, Any] | None = None
 ) -> Result:
     """`saved_bins` are a learner's edges, which stand in for any number of bins."""
     from tqdm import tqdm
 
-    columns: dict[str, list[str | None]] = {}
-    for ours, theirs in options.column:
-        columns.setdefault(ours, []).append(theirs)
     saved = {plain(name) for name in saved_bins or ()}
     bins = {n: b for n, b in options.bins if not (isinstance(b, int) and plain(n) in saved)}
     with tqdm(desc="Reading", unit=" rows", unit_scale=True, leave=False, disable=None) as bar:
         return reader(
             options.log,
-            columns={ours: names if names[1:] else names[0] for ours, names in columns.items()},
+            columns=columns(options),
             bins={**(saved_bins or {}), **bins},
             progress=bar.update,
             **{
@@ -104,7 +110,7 @@ def how_read(log: Log) -> Iterator[str]:
         else f"{role} = {', '.join(map(heading, names))}"
         for role, names in summary.columns.items()
     )
-    ignored = ", ".join(map(repr, summary.ignored[:20])) + ", ..." * (len(summary.ignored) > 20)
+    ignored = listed(map(repr, summary.ignored), 20)
     yield f"Columns used: {'; '.join(used)}. Ignored: {ignored or 'none'}."
     endings = counted(summary.n_endings, "ending")
     if summary.n_series is None:
@@ -118,6 +124,10 @@ def how_read(log: Log) -> Iterator[str]:
                 " An episode ends at its last row; if it carries on, name its column as the unit."
             )
         yield f"Each row leads to the next in {order}: {series}, {endings}.{note}"
+    if summary.is_timed and "time" not in summary.columns:
+        yield "The column of times never falls within a task, so the rows' order counts."
+    elif "time" in summary.columns and not summary.is_timed:
+        yield "The time restarts in each episode, so it cannot show that a task has changed."
     if summary.left_out:
         causes = (f"{counted(n_rows, 'row')} {cause}" for cause, n_rows in summary.left_out.items())
         yield f"Left out: {'; '.join(causes)}."

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from fastelrl.checks import MAX_MAGNITUDE
-from fastelrl.io.rows import FEW, one_of_each
+from fastelrl.io.rows import FEW
 from fastelrl.mdp.labels import Level
 
 EMPTY, UNREADABLE = -1, -2
@@ -47,14 +47,11 @@ def distinct(column: pd.Series) -> tuple[np.ndarray, list[Any]]:
         if (array := np.asarray(values)).dtype in (np.float16, np.float32):
             values = array.astype(str).astype(np.float64)  # so that 0.1 stays 0.1
         return codes, [*values.tolist(), None]
-    # The parser gives equal cells one object, and addresses are quicker to hash than text.
-    objects = column.to_numpy()
-    by_address, _ = pd.factorize(np.frombuffer(objects.tobytes(), np.intp), size_hint=FEW)
     try:
-        codes, values = pd.factorize(objects[one_of_each(by_address)])
+        codes, values = pd.factorize(column.to_numpy(), size_hint=FEW)
     except TypeError as error:
         raise TypeError(f"column {column.name!r} must hold single values: {error}") from None
-    return codes.take(by_address), [*values.tolist(), None]
+    return codes, [*values.tolist(), None]
 
 
 def as_label(value: Any) -> Level:

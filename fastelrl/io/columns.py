@@ -1,10 +1,10 @@
 """Which of a table's columns holds what."""
 
 import re
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 REQUIRED = ("task", "state", "action")
 FLAGS = ("terminated", "truncated")
@@ -66,6 +66,10 @@ class Layout:
 
     def headings(self, role: str) -> list[Hashable]:
         return [self.header[position] for position in self.roles.get(role, [])]
+
+    def unnamed_time(self, positions: Iterable[int]) -> list[int]:
+        """The first of these that is called `time`, if any is."""
+        return [at for at in positions if plain(self.header[at]) == "time"][:1]
 
     @property
     def links_rows(self) -> bool:
@@ -170,6 +174,8 @@ def locate(header: Sequence[Hashable], named: Named, source: str) -> Layout:
     _check_next_state(layout, source, listing, header[times[0]] if times else "NAME")
     if layout.links_rows and "time" not in {*roles, *named}:
         layout.clocks.extend(times)
+    elif "time" not in {*roles, *named}:
+        layout.clocks.extend(layout.unnamed_time(times))
     return layout
 
 
@@ -205,3 +211,15 @@ def _check_next_state(layout: Layout, source: str, listing: str, time: Hashable)
             f"columns: the state is {state}, so next_state must name as many columns in the same "
             f"order, and not {next_state}; or leave it out with {advice('next_state', None)}"
         )
+
+
+class TableKind(NamedTuple):
+    """How a kind of table's header is recognised and read, and the words for it in messages."""
+
+    noun: str
+    sheet_option: str
+    match: Callable[[Sequence[Hashable], Named], tuple[bool, int]]
+    locate: Callable[[Sequence[Hashable], Named, str], Layout]
+
+
+LOG = TableKind("log", "the `sheet` option (--sheet on the command line)", match, locate)

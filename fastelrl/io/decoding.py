@@ -65,7 +65,7 @@ class Decoder:
         """Reads the whole log for those that are to be of equal count."""
         wanted = self._source.binned()
         histograms = {at: Histogram() for at, bins in wanted.items() if isinstance(bins, int)}
-        for chunk, numbers in self._with_data(chunks()) if histograms else ():
+        for chunk, numbers in self.with_data(chunks()) if histograms else ():
             for at, histogram in histograms.items():
                 histogram.add(self._read(self._numbers[at].read, chunk, at, numbers))
         for at, levels in self.levels("state", "action"):
@@ -74,10 +74,10 @@ class Decoder:
 
     def decode(self, chunks: Iterable[Chunk]) -> Iterator[Rows]:
         self.n_unplaced = 0
-        for chunk, numbers in self._with_data(chunks):
+        for chunk, numbers in self.with_data(chunks):
             yield self._decode(chunk, numbers)
 
-    def _with_data(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, np.ndarray]]:
+    def with_data(self, chunks: Iterable[Chunk]) -> Iterator[tuple[Chunk, np.ndarray]]:
         """All but blank rows, and the header that comes again where files were joined."""
         start = 0
         for chunk in chunks:

@@ -11,7 +11,7 @@ from fastelrl.io.cells import EMPTY
 from fastelrl.io.rows import Rows, join, length, select, stable_order
 from fastelrl.io.spacing import Spacing
 
-STEP = ("row", "task", "state", "action", "reward", "time")
+STEP = ("row", "task", "state", "action", "reward", "when")
 # Why a row gives no step.
 MISSING = "at or just before a missing value"
 GAP = "just before a gap in time"

@@ -118,7 +118,7 @@ def read_log(
         rows["terminated"],
         states.labels,
         actions.labels,
-        rows["time"] if summary.is_timed else None,
+        rows["when"] if summary.is_timed else None,
     )
     parts = (everything[span] for span in spans(task, len(tasks.labels)))
     by_task = dict(zip(tasks.labels, parts, strict=True))
@@ -158,7 +158,7 @@ def count_apart(source: Table, *, share: float, seed: int, **options: Any) -> li
         """Each task stands for two, and the odd one is held out. Neither has periods."""
         rng = np.random.default_rng(seed)
         for steps in chunks:
-            steps.pop("time", None)
+            steps.pop("when", None)
             yield steps | {"task": 2 * steps["task"] + (rng.random(length(steps)) < share)}
 
     reader = _open(source, **options)

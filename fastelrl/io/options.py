@@ -1,13 +1,14 @@
 """How a log is to be read."""
 
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
+from copy import copy
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
 from fastelrl import checks
-from fastelrl.io.columns import Columns, check_columns
+from fastelrl.io.columns import LOG, Columns, TableKind, check_columns
 
 Bins: TypeAlias = Mapping[Any, int | Sequence[float] | None]
 Missing: TypeAlias = str | Collection[str | float]
@@ -16,6 +17,8 @@ MOST_BINS = 10_000
 
 class Options:
     """The checked arguments of `read_log`, which says what they mean."""
+
+    kind = LOG
 
     def __init__(
         self,
@@ -46,6 +49,12 @@ class Options:
             raise ValueError(f"encoding: {encoding!r} is not a known text encoding") from None
         self.max_gap, self.date_format, self.sheet = max_gap, date_format, sheet
         self.encoding, self.decimal, self.progress = encoding, decimal, progress
+
+    def of_kind(self, kind: TableKind) -> Self:
+        """The same options, for another kind of table than a log."""
+        options = copy(self)
+        options.kind = kind
+        return options
 
 
 def _check_bins(name: Hashable, wanted: Any) -> int | tuple[float, ...] | None:

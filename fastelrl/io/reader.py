@@ -22,7 +22,7 @@ from fastelrl.io.sources import Chunk, ExcelSource, FrameSource, ParquetSource, 
 from fastelrl.io.spacing import Spacing
 from fastelrl.io.summary import Summary
 from fastelrl.io.text import TextSource
-from fastelrl.io.timeline import Starts
+from fastelrl.io.timeline import Rises, Starts
 from fastelrl.io.times import Reread
 
 Result = TypeVar("Result")
@@ -49,6 +49,8 @@ def open_source(source: Any, options: Options) -> Source:
 
 class Reader:
     """Streams a log's steps to a consumer. Afterwards `numberings` names their codes.
+
+    Steps may have `when`, their time, which counts only if the `summary` then says `is_timed`.
 
     It assumes that the rows are in order of time, and that the first of them show how dates are
     written and spaced. Where a later row says otherwise, it starts again.
@@ -99,7 +101,13 @@ class Reader:
 
     def summary(self) -> Summary:
         layout = self._layout
-        used = layout.positions(*layout.roles)
+        timed = [
+            at
+            for at, starts in self._starts.items()
+            if self._rises.holds
+            and not starts.time_restarts(self._n_endings, self._decoder.clocks[at].has_dates)
+        ]
+        used = layout.positions(*layout.roles) + timed
         left_out = self._linker.left_out + Counter({MISSING: self._decoder.n_unplaced})
         return Summary(
             {role: layout.headings(role) for role in layout.roles},
@@ -107,8 +115,7 @@ class Reader:
             self._linker.n_series if layout.links_rows else None,
             self._n_endings,
             {cause: int(n_rows) for cause, n_rows in left_out.items()},
-            self._starts is not None
-            and not self._starts.time_restarts(self._n_endings, self._has_dates()),
+            bool(timed),
         )
 
     def _has_dates(self) -> bool:
@@ -138,7 +145,9 @@ class Reader:
         self._used = {role: np.zeros(0, bool) for role in self._decoder.labels}
         self._n_rows = self._n_steps = self._n_endings = 0
         self._origins: np.ndarray | None = None
-        self._starts = Starts(layout) if "time" in layout.roles else None
+        time = layout.positions("time") or layout.unnamed_time(layout.clocks)
+        self._starts = {at: Starts(layout, at) for at in time}  # one at most
+        self._rises = Rises()
         self._spacing.restart()
         self._linker = Linker(
             self._spacing,
@@ -160,8 +169,13 @@ class Reader:
         for rows in self._decoder.decode(self._chunks()):
             self._n_rows += length(rows)
             self._note_labels(rows, "task")
-            if self._starts is not None:
-                self._starts.note(rows)
+            for at, starts in self._starts.items():
+                rows["when"] = (
+                    rows["time"]
+                    if "time" in rows
+                    else self._rises.times(rows["task"], rows[f"clock {at}"])
+                )
+                starts.note(rows)
             self._check_repeats(LEVELS_FOR_EARLY_REFUSAL)
             yield rows
         if not self._n_rows + self._decoder.n_unplaced:

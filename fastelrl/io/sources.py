@@ -8,7 +8,7 @@ from urllib.parse import unquote
 import pandas as pd
 
 from fastelrl.checks import import_extra
-from fastelrl.io.columns import Layout, Named, answering, locate, match
+from fastelrl.io.columns import Layout, Named, answering
 from fastelrl.io.options import Options
 from fastelrl.lifelong.labels import natural_order
 
@@ -60,7 +60,8 @@ class Source:
         return found
 
     def _locate(self, header: Sequence[Hashable], named: Named | None = None) -> list[int]:
-        self.layout = locate(header, self.options.columns if named is None else named, self.name)
+        named = self.options.columns if named is None else named
+        self.layout = self.options.kind.locate(header, named, self.name)
         return self.layout.positions()
 
     def _slices(self, frame: pd.DataFrame, header: Sequence[Hashable]) -> Iterator[Chunk]:
@@ -109,8 +110,8 @@ class ExcelSource(Source):
             raise ValueError(f"{path} is empty")
         if len(logs := [name for name, ((fits, _), _) in headers.items() if fits]) > 1:
             raise ValueError(
-                f"{path} has a log on each of the sheets {logs}: name one with the `sheet` option "
-                "(--sheet on the command line)"
+                f"{path} has a {options.kind.noun} on each of the sheets {logs}: name one with "
+                f"{options.kind.sheet_option}"
             )
         sheet = max(headers, key=lambda name: headers[name][0])
         self.name = f"{path}, sheet {sheet!r}"
@@ -120,7 +121,7 @@ class ExcelSource(Source):
         """The first row that names the columns, or else the nearest; and how well it does."""
         nearest = ((False, -1, 0), 0)
         for number, row in enumerate(cells[:TITLE_LINES].to_numpy().tolist()):
-            fits, n_found = match(row, self.options.columns)
+            fits, n_found = self.options.kind.match(row, self.options.columns)
             if fits:
                 return (True, n_found), number
             score = (False, n_found, min(len(row) - row.count(""), 3))

@@ -46,8 +46,8 @@ def _add(totals: Rows | None, steps: Rows, timeline: Timeline, *, final: bool) -
     part["count"] = np.ones(length(steps))
     if "reward" in steps:
         part |= {"mean": steps["reward"], "scatter": np.zeros(length(steps))}
-    if "time" in steps:
-        renumbered, part["block"] = timeline.add(steps["task"], steps["time"], final=final)
+    if "when" in steps:
+        renumbered, part["block"] = timeline.add(steps["task"], steps["when"], final=final)
         totals = totals and totals | {"block": renumbered[totals["block"]]}
     return _pool(part if totals is None else join([totals, part]))
 

@@ -4,11 +4,13 @@ import bz2
 import csv
 import gzip
 import lzma
-import re
+import signal
+import threading
 import zipfile
 import zlib
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any
 
@@ -46,21 +48,36 @@ class TextSource(Source):
         except (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zipfile.BadZipFile) as e:
             raise ValueError(f"{self.name} cannot be unpacked: {e}") from e
         except pd.errors.ParserError as error:
-            if "read(nbytes) on source failed" in str(error):  # how pandas reports a Ctrl-C
-                raise KeyboardInterrupt from None
-            if found := re.search(r"fields in line (\d+)", str(error)):
-                raise self._too_long(int(found[1]) - 1) from error
-            if found := re.search(r"inside string starting at row (\d+)", str(error)):
-                where = self.place(int(found[1]))
-                raise ValueError(f"{self.name}, {where}: a quote is never closed") from error
-            raise ValueError(f"{self.name}: {error}") from error
+            raise self._malformed() or ValueError(f"{self.name}: {error}") from error
+
+    def _malformed(self) -> ValueError | None:
+        """Reads the file again for the row that pandas refused, since its error has no fields."""
+        if not self.can_rewind:
+            return None
+        n_rows, cells = 0, []
+        with self._open() as text:
+            # A blank line after the last is an empty row, unless a quote is still open.
+            lines = chain(islice(text, self.header_line, None), ["\n"])
+            try:
+                for cells in self._records(lines):
+                    if len(cells) > len(self.layout.header) + 1:
+                        return self._too_long(n_rows)
+                    n_rows += 1
+            except csv.Error:  # the open quote has made a cell too long for the csv module
+                return self._unclosed(n_rows)
+        return self._unclosed(n_rows - 1) if cells else None
+
+    def _unclosed(self, row: int) -> ValueError:
+        return ValueError(f"{self.name}, {self.place(row)}: a quote is never closed")
+
+    def _records(self, lines: Iterable[str]) -> Any:
+        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True)
 
     def place(self, row: int) -> str:
         lines = row
         if self.can_rewind:  # a quoted cell may span lines, so count them again
             with self._open() as text:
-                body = islice(text, self.header_line, None)
-                records = csv.reader(body, delimiter=self.separator, skipinitialspace=True)
+                records = self._records(islice(text, self.header_line, None))
                 try:
                     lines = max((records.line_num for _ in islice(records, row)), default=0)
                 except csv.Error:  # a cell past the csv module's limit, which pandas does not have
@@ -83,7 +100,7 @@ class TextSource(Source):
         for number in range(1, TITLE_LINES + 1):
             line = text.readline(csv.field_size_limit())
             for separator, cells, named in self._readings(line):
-                fits, n_found = match(cells, named)
+                fits, n_found = self.options.kind.match(cells, named)
                 if fits:
                     self.separator, self.header_line = separator, number
                     return cells, named
@@ -98,8 +115,9 @@ class TextSource(Source):
     def _readings(self, line: str) -> Iterator[tuple[str, list[str], Named]]:
         """The line split at each separator, and the columns to look for in it."""
         named = self.options.columns
-        for separator in SEPARATORS if line.strip() else "":
-            yield separator, _split(line, separator), named
+        splits = {separator: _split(line, separator) for separator in SEPARATORS if line.strip()}
+        for separator in sorted(splits, key=lambda separator: -len(splits[separator])):
+            yield separator, splits[separator], named
         # `np.savetxt` writes its header so. It is given one array, which is usually of one task.
         for separator in f"{SEPARATORS} " if line.startswith("# ") else "":
             cells = _split(line[2:], separator)
@@ -125,7 +143,7 @@ class TextSource(Source):
     def _parse(self, text: IO[str], header: list[str], named: Named) -> Iterator[Chunk]:
         positions = self._locate(header, named)
         spare = len(header)  # must stay empty, or the row's cells have shifted
-        with pd.read_csv(
+        frames = _python_interrupts()(pd.read_csv)(
             text,
             sep=self.separator,
             header=None,
@@ -138,8 +156,9 @@ class TextSource(Source):
             low_memory=False,
             chunksize=max(1, sources.CHUNK_CELLS // (spare + 1)),
             **EXACT_FLOATS,
-        ) as frames:
-            for frame in frames:
+        )
+        with frames:
+            while (frame := _python_interrupts()(next)(frames, None)) is not None:
                 if (overflow := np.flatnonzero(frame[spare].to_numpy("S1").view(np.uint8))).size:
                     raise self._too_long(frame.index[overflow[0]])
                 self.sample = self.sample or {
@@ -156,3 +175,21 @@ class TextSource(Source):
 
 def _split(line: str, separator: str) -> list[str]:
     return next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+
+
+@contextmanager
+def _python_interrupts() -> Iterator[None]:
+    """Lets Ctrl-C through pandas, which turns that of Python 3.11's own handler into an error."""
+
+    def interrupt(*_: object) -> None:
+        raise KeyboardInterrupt
+
+    is_default = signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    if not (is_default and threading.current_thread() is threading.main_thread()):
+        yield
+        return
+    try:
+        signal.signal(signal.SIGINT, interrupt)
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)

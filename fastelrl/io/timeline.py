@@ -84,15 +84,15 @@ class Starts:
     It restarts if most of a task's episodes start at the task's earliest time.
     """
 
-    def __init__(self, layout: Layout) -> None:
+    def __init__(self, layout: Layout, position: int) -> None:
         self._has_episodes = "episode" in layout.roles
-        self._is_named_step = plain(layout.headings("time")[0]) in STEP_NAMES
+        self._is_named_step = plain(layout.header[position]) in STEP_NAMES
         self._earliest, self._n_at_earliest = np.zeros(0), np.zeros(0)
         # The smallest keys, which are hashes: how small they are shows how many there are.
         self._sketch = np.zeros(0, np.uint64)
 
     def note(self, rows: Rows) -> None:
-        task, time = rows["task"], rows["time"]
+        task, time = rows["task"], rows["when"]
         n_new = (0, max(task.max(initial=-1) + 1 - len(self._earliest), 0))
         before = np.pad(self._earliest, n_new, constant_values=np.inf)
         self._earliest = before.copy()
@@ -117,3 +117,26 @@ class Starts:
         n_later_episodes = max(n_episodes, n_endings) - n_tasks
         has_episodes = n_later_episodes > 0 or self._is_named_step
         return bool(has_episodes and n_restarts > max(n_later_episodes / 2, 0))
+
+
+class Rises:
+    """Whether a column never falls within a task, so that it is a time and not, say, a duration."""
+
+    def __init__(self) -> None:
+        self.holds = True
+        self._latest = np.zeros(0)
+
+    def times(self, task: Indices, column: Floats) -> Floats:
+        """The column for these next rows; zeros once it has fallen, or had a gap."""
+        if self.holds and len(task):
+            n_new = max(task.max() + 1 - len(self._latest), 0)
+            self._latest = np.pad(self._latest, (0, n_new), constant_values=-np.inf)
+            order = stable_order(task)
+            task, time = task[order], column[order]
+            is_first = np.append(True, task[1:] != task[:-1])
+            self.holds = bool(
+                (time >= np.where(is_first, self._latest[task], np.roll(time, 1))).all()
+            )
+            is_last = np.roll(is_first, -1)
+            self._latest[task[is_last]] = time[is_last]
+        return column if self.holds else np.zeros(len(column))

@@ -122,3 +122,19 @@ def test_units_share_a_calendar_but_not_a_count_of_steps():
     assert sizes(log.tasks["a"]) == [35] + [20] * 23
     log = fe.count_log(table.assign(step=week), columns={"unit": "bus", "time": "step"})
     assert sizes(log.tasks["a"]) == [495]
+
+
+@pytest.mark.parametrize("reader", [fe.read_log, fe.count_log])
+@pytest.mark.parametrize("dropped", ["episode", "next_state"])
+def test_a_column_called_time_is_used_unasked_only_if_it_never_falls(reader, dropped, monkeypatch):
+    monkeypatch.setattr(sources, "CHUNK_CELLS", 100)
+    time = np.arange(100)
+    table = pd.concat([table_at(time, task) for task in "ab"]).sort_values("time")
+    table = table.assign(episode=table["time"] // 10, terminated=table["time"] % 10 == 9)
+    table = table.drop(columns=dropped)
+    log = reader(table)
+    assert (sizes(log.tasks["b"]), "time" in log.summary.ignored) == ([20] * 5, False)
+    assert sizes(reader(table, columns={"time": None}).tasks["b"]) == [100]
+    for other in (table["time"] % 50, table["time"].where(table["time"] != 70), "noon"):
+        log = reader(table.assign(time=other))
+        assert (sizes(log.tasks["b"]), "time" in log.summary.ignored) == ([100], True)

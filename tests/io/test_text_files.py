@@ -3,12 +3,14 @@ import gzip
 import io
 import lzma
 import os
+import signal
 import threading
 import zipfile
 
 import pytest
 
 import fastelrl as fe
+from fastelrl.io.text import TextSource
 from tests.io.reference import HEADER, ROWS, by_task, rows_of, text_of
 
 CLEAN = text_of()
@@ -205,3 +207,14 @@ def test_none_leaves_a_column_out(read):
 def test_bad_options(read, options, message):
     with pytest.raises((ValueError, TypeError), match=message):
         read(CLEAN, **options)
+
+
+def test_ctrl_c_within_the_parser_is_no_fault_of_the_file(tmp_path, monkeypatch):
+    class Interrupted(io.StringIO):
+        def read(self, size):
+            signal.raise_signal(signal.SIGINT)
+
+    monkeypatch.setattr(TextSource, "_open", lambda self: Interrupted(CLEAN))
+    with pytest.raises(KeyboardInterrupt):
+        fe.read_log(tmp_path / "log.csv")
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
