@@ -138,19 +138,19 @@ def compare(
     return Curves(tuple(makers), sizes, *figures)
 
 
-def named(learners: Learners) -> dict[str, MakeLearner]:
+def named(learners: Learners, noun: str = "learner") -> dict[str, MakeLearner]:
     if isinstance(learners, Mapping):
         makers = dict(learners)
     else:
         listed = list(learners)
         makers = {getattr(getattr(m, "func", m), "__name__", repr(m)): m for m in listed}
         if len(makers) < len(listed):
-            raise ValueError("two learners have the same name: pass a dict of {name: learner}")
+            raise ValueError(f"two {noun}s have the same name: pass a dict of {{name: {noun}}}")
     if not makers:
-        raise ValueError("learners must hold at least one learner")
+        raise ValueError(f"{noun}s must hold at least one {noun}")
     for maker in makers.values():
         if not callable(maker):
-            raise TypeError(f"learners must be classes, or functions that make one, not {maker!r}")
+            raise TypeError(f"{noun}s must be classes, or functions that make one, not {maker!r}")
     return makers
 
 

@@ -33,7 +33,7 @@ def run_trial(
     """(learners, sizes) mean scores; with a practice, also shares harmed and the rule's score."""
     tasks = alike(family(n_tasks, rng=rng))
     first = tasks[0]
-    size = _state_shape(family, first.n_states), first.n_actions
+    size = state_shape(family, first.n_states), first.n_actions
     initial = np.mean([task.initial for task in tasks], axis=0)
     settings = {"gamma": first.gamma, "initial": initial, "available": first.available}
     preferences = rng.random((len(tasks), first.n_states, first.n_actions))
@@ -64,10 +64,10 @@ def run_trial(
     return scores.mean(axis=-1), harmed.mean(axis=-1), rule_score
 
 
-def _state_shape(family: Family, n_states: int) -> int | tuple[int, ...]:
+def state_shape(family: Family, n_states: int) -> int | tuple[int, ...]:
     shape = getattr(family, "state_shape", None)
     if shape is None:
-        return _state_shape(family.func, n_states) if isinstance(family, partial) else n_states
+        return state_shape(family.func, n_states) if isinstance(family, partial) else n_states
     if prod(shape) != n_states:
         raise ValueError(f"the family's state_shape is {shape}, but a task has {n_states} states")
     return tuple(shape)

@@ -3,5 +3,6 @@
 from fastelrl.plot.agents import arrows, episode_steps
 from fastelrl.plot.decisions import gains, plan
 from fastelrl.plot.learning import basis, codes, curves
+from fastelrl.plot.online import regret
 
-__all__ = ["arrows", "basis", "codes", "curves", "episode_steps", "gains", "plan"]
+__all__ = ["arrows", "basis", "codes", "curves", "episode_steps", "gains", "plan", "regret"]
