@@ -3,7 +3,12 @@
 Episodes differ in length, so training is compared by the time for a million steps.
 """
 
+import random
 import time
+from collections import defaultdict
+from functools import partial
+from itertools import product
+from operator import itemgetter
 
 import gymnasium as gym
 import numba
@@ -103,6 +108,83 @@ def python_loop(env, episodes, seed):
 def ours_on_taxi(world, episodes, seed):
     agent = fe.QLearner(500, 6, rng=seed)
     return agent.train(world, episodes=episodes).steps.sum(), agent.q_values[0]
+
+
+class Room(gym.Env):
+    """As cheap as an environment gets: 10 by 10 cells, and the far corner pays 1 and ends."""
+
+    SIDE, HEADINGS = 10, ((-1, 0), (0, 1), (1, 0), (0, -1))
+    # For each space: the space, its observation of a cell, and a dict's key for that.
+    FORMS = {
+        "Discrete": (gym.spaces.Discrete(100), lambda x, y: 10 * x + y, None),
+        "MultiDiscrete": (
+            gym.spaces.MultiDiscrete([10, 10]),
+            lambda x, y: np.array([x, y]),
+            np.ndarray.tobytes,
+        ),
+        "Dict": (
+            gym.spaces.Dict(x=gym.spaces.Discrete(10), y=gym.spaces.Discrete(10)),
+            lambda x, y: {"x": x, "y": y},
+            itemgetter("x", "y"),
+        ),
+    }
+
+    def __init__(self, form):
+        self.observation_space, self.observe, self.key = self.FORMS[form]
+        self.action_space = gym.spaces.Discrete(4)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.x = self.y = 0
+        return self.observe(0, 0), {}
+
+    def step(self, action):
+        down, right = self.HEADINGS[action]
+        x, y = self.x + down, self.y + right
+        if 0 <= x < self.SIDE and 0 <= y < self.SIDE:
+            self.x, self.y = x, y
+        ends = self.x == self.y == self.SIDE - 1
+        return self.observe(self.x, self.y), float(ends), ends, False, {}
+
+
+def dict_loop(env, episodes, epsilon, seed):
+    """Q-learning in lists, with no NumPy. Ties are broken at random, or it would never get out."""
+    rng, q, steps, key = random.Random(seed), defaultdict(lambda: [0.0] * 4), 0, env.key
+    env.reset(seed=seed)
+    for _ in range(episodes):
+        seen, _ = env.reset()
+        row = first = q[key(seen) if key else seen]
+        for _ in range(MAX_STEPS):
+            if rng.random() < epsilon or not (best := max(row)):
+                action = int(4 * rng.random())
+            else:
+                action = row.index(best)
+            seen, reward, terminated, truncated, _ = env.step(action)
+            after = q[key(seen) if key else seen]
+            target = reward if terminated else reward + GAMMA * max(after)
+            row[action] += ALPHA * (target - row[action])
+            row, steps = after, steps + 1
+            if terminated or truncated:
+                break
+    return steps, max(first)
+
+
+def ours_in_room(env, episodes, epsilon, seed):
+    agent = fe.QLearner(100, 4, epsilon=epsilon, rng=seed)
+    return agent.train(env, episodes=episodes).steps.sum(), agent.q_values[0, 0].max()
+
+
+def own_environments():
+    for form, (epsilon, length) in product(Room.FORMS, [(0.1, 20), (0.9, 150)]):
+        yield by_step(
+            f"`train` on a cheap environment, `{form}`, episodes of about {length} steps",
+            partial(ours_in_room, Room(form), 40_000 // length, epsilon),
+            "Python loop with a dict",
+            partial(dict_loop, Room(form), 40_000 // length, epsilon),
+            lambda value: np.testing.assert_allclose(value, GAMMA**17, rtol=0.35),
+            target=0.8,
+            rounds=7,
+        )
 
 
 def by_step(job, train, peer, rival, check, target, rounds=ROUNDS):
@@ -219,6 +301,7 @@ def comparisons():
             target,
             rounds=3,
         )
+    yield from own_environments()
     yield single_steps()
     yield sampling(5, 2)
     yield sampling(300, 4)

@@ -17,8 +17,8 @@ from fastelrl.composite.handovers import Handovers
 from fastelrl.composite.task import CompositeTask
 from fastelrl.mdp.counts import check_size
 from fastelrl.mdp.history import History
-from fastelrl.mdp.live import masked
 from fastelrl.mdp.model import MDP
+from fastelrl.mdp.policies import masked
 from fastelrl.mdp.runs import UNLIMITED, Budget, Run, Unfinished, new_random_state
 from fastelrl.mdp.worlds import World
 from fastelrl.storage import Saveable, State
@@ -126,7 +126,10 @@ class Agent(Saveable):
             self._unfinished = run.unfinished()
             return run.history()
         every = checks.whole_number("evaluate_every", evaluate_every, maximum=UNLIMITED)
-        value_of, values = PolicyValue(world, referee, self.gamma), []
+        try:
+            value_of, values = PolicyValue(world, referee, self.gamma), []
+        except ValueError as error:
+            raise ValueError(f"evaluate_every needs the world's table: {error}") from None
         for _ in run.legs(every):
             self._learn(run, referee)
             if run.steps % every == 0:
@@ -205,6 +208,21 @@ class Agent(Saveable):
             checks.flag_array("terminated", over, shape) | (next_stage == limit),
         )
         return Experience(stage, next_stage, rows)
+
+    def _admit_handovers(self, experience: Experience, task: CompositeTask | None) -> None:
+        """Refuses a loop of undiscounted handovers. It notes them, so other checks come first."""
+        is_discounted = self._discounts_handover if task is None else task.discounts_handover
+        if is_discounted or self._n_stages == 1:
+            return
+        stage, next_stage = experience.stage, experience.next_stage
+        hands_over = (stage != next_stage) & ~experience.rows.terminated
+        if task is not None:
+            rule = "at least the stage, since sub-tasks form no loops"
+            checks.refuse_where(hands_over & (next_stage < stage), "next_stage", next_stage, rule)
+        keys = np.unique(
+            stage[hands_over].astype(np.int64) * self._n_stages + next_stage[hands_over]
+        )
+        self._handovers.admit(divmod(key, self._n_stages) for key in keys.tolist())
 
     def _shared_state(self) -> State:
         return {

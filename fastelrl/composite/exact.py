@@ -61,7 +61,11 @@ def plan_stages(
             rewards, stays = np.where(is_free, rewards, given), stays & is_free[pair]
         chance = np.broadcast_to(outcomes.probability, stays.shape)
         steps = pair[stays], (offset + outcomes.next_state)[stays], chance[stays]
-        found = _solve_stages(*steps, rewards, np.tile(available, (size, 1)), gamma)
+        try:
+            found = _solve_stages(*steps, rewards, np.tile(available, (size, 1)), gamma)
+        except ValueError as error:
+            place = f"in stages {stages.tolist()}, with their states numbered one after another"
+            raise ValueError(f"{place}: {error}") from None
         values[stages], q[stages] = found[0].reshape(size, -1), found[1].reshape(size, n_states, -1)
         offsets[stages] = -1
     return q

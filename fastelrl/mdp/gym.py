@@ -1,6 +1,6 @@
 """Gymnasium environments: their transition tables, and stepping them by state and action codes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import reduce
 from typing import Any
 
@@ -10,9 +10,9 @@ from fastelrl import checks
 from fastelrl.checks import Flags
 from fastelrl.mdp.counts import check_size, row_starts, sum_by
 from fastelrl.mdp.outcomes import Outcomes
-from fastelrl.mdp.spaces import numbering
+from fastelrl.mdp.spaces import key_function, numbering
 
-# Gymnasium's wrappers that nobody would miss, and those that only watch.
+# Gymnasium's wrappers that a table can stand in for, and those that only record or draw.
 _IDLE_WRAPPERS = {"TimeLimit", "OrderEnforcing", "PassiveEnvChecker"}
 _WATCHING_WRAPPERS = {
     "RecordEpisodeStatistics",
@@ -24,7 +24,13 @@ _TABLE_ENVIRONMENTS = {"FrozenLakeEnv", "CliffWalkingEnv", "TaxiEnv"}
 
 
 class Environment:
-    """A Gymnasium environment whose observations and actions are numbered from 0."""
+    """A Gymnasium environment whose observations and actions are numbered from 0.
+
+    Attributes:
+        decode: From an action's number to the action; None if they are the same.
+        codes: The state of each observation so far, by `key(observation)`.
+        key: None while observations are their own keys.
+    """
 
     def __init__(self, env: Any, name: str = "env") -> None:
         if not all(hasattr(env, part) for part in ("observation_space", "action_space", "step")):
@@ -37,40 +43,56 @@ class Environment:
         self.states = numbering("observation", env.observation_space)
         self.actions = numbering("action", env.action_space)
         self.n_states, self.n_actions = check_size(self.states.size, self.actions.size)
+        self.decode = None if self.actions.is_identity else self.actions.decode
+        self.codes: dict[Hashable, int] = {}
+        self.key: Callable[[Any], Hashable] | None = None
+        self._masks: dict[tuple[bytes, np.dtype], Flags | None] = {}
 
     def __reduce__(self) -> tuple:
         return type(self), (self.env,)
 
     def reset(self, seed: int | None) -> tuple[int, Any]:
-        """The first state, and its action mask as the environment gives it, or None."""
+        """The first state, and the environment's `info`."""
         observation, info = self.env.reset(seed=seed)
-        return self._state_of(observation), info.get("action_mask") if info else None
+        return self.state_of(observation), info
 
-    def step(self, action: int) -> tuple[int, float, bool, bool, Any]:
-        """The next state, the reward, `terminated`, `truncated`, and the mask as for `reset`."""
-        observation, reward, ends, truncated, info = self.env.step(self.actions.decode(action))
-        reward = float(reward)
-        if not abs(reward) <= checks.MAX_MAGNITUDE:
-            raise ValueError(f"env paid a reward of {reward} for action {action}")
-        mask = info.get("action_mask") if info else None
-        return self._state_of(observation), reward, bool(ends), bool(truncated), mask
+    def state_of(self, observation: Any) -> int:
+        try:
+            return self.codes[self.key(observation) if self.key else observation]
+        except (LookupError, TypeError) as missed:
+            state = self._encode(observation)
+            if isinstance(missed, TypeError):  # The key does not suit this form of observation.
+                self.codes.clear()
+                self.key = key_function(observation)
+        self.codes[self.key(observation) if self.key else observation] = state
+        return state
 
-    def read_mask(self, mask: Any, state: int) -> Flags:
-        """(A,), from a flag for each action, or a mask for each part of a compound action."""
+    def read_mask(self, mask: Any, state: int) -> Flags | None:
+        """(A,), or None if it allows nothing. Equal arrays give the same object."""
+        if type(mask) is not np.ndarray:
+            return self._check_mask(mask, state)
+        key = mask.tobytes(), mask.dtype
+        if key not in self._masks:
+            if len(self._masks) > self.n_states:
+                self._masks.clear()
+            self._masks[key] = self._check_mask(mask, state)
+        return self._masks[key]
+
+    def _check_mask(self, mask: Any, state: int) -> Flags | None:
+        """From a flag for each action or, as `Space.sample` takes it, a mask for each part."""
         name = f"env's action_mask for {self.states.decode(state)!r}"
-        if (
-            isinstance(mask, Mapping)
-            and mask.keys() == getattr(self.env.action_space, "keys", set)()
-        ):
-            mask = tuple(mask[key] for key in self.env.action_space)
-        if isinstance(mask, tuple):
-            mask = reduce(np.multiply.outer, mask).ravel() if np.ndim(mask[0]) else mask
-        return checks.flag_array(name, mask, (self.n_actions,))
+        space = self.env.action_space
+        if isinstance(mask, Mapping) and isinstance(space, Mapping) and set(mask) == set(space):
+            mask = tuple(mask[key] for key in space)
+        if isinstance(mask, tuple) and any(map(np.ndim, mask)):
+            mask = reduce(np.multiply.outer, mask).ravel()
+        flags = checks.flag_array(name, mask, (self.n_actions,))
+        return flags if flags.any() else None
 
-    def _state_of(self, observation: Any) -> int:
+    def _encode(self, observation: Any) -> int:
         try:
             return self.states.encode(observation)
-        except (KeyError, TypeError, ValueError) as error:
+        except (LookupError, TypeError, ValueError) as error:
             raise ValueError(
                 f"env returned {observation!r}, which is not in its observation space "
                 f"{self.env.observation_space}: {error}"
@@ -90,6 +112,11 @@ def read_table(env: Any) -> tuple[Outcomes, int, Any]:
                 "Step the environment instead, or pass env.unwrapped if the wrapper changes no "
                 "observation, action, reward or ending"
             )
+    if method := _overridden(inner):
+        raise ValueError(
+            f"env, a {type(inner).__name__}, has its own {method}, which may make the table "
+            "that it inherits false. Step the environment instead"
+        )
     if getattr(inner, "fickle_passenger", False):
         raise ValueError("env has a fickle_passenger, whose changes of mind are not in its table")
 
@@ -165,6 +192,16 @@ def _is_among(layer: Any, names: set[str]) -> bool:
     kind = type(layer)
     is_stock = kind.__module__.startswith("gymnasium.") and kind.__name__ in names
     return is_stock and not vars(layer).keys() & {"step", "reset"}
+
+
+def _overridden(inner: Any) -> str | None:
+    """The first of `step` and `reset` that is not that of the stock class which made the table."""
+    for kind in type(inner).__mro__:
+        if kind.__module__.startswith("gymnasium.") and kind.__name__ in _TABLE_ENVIRONMENTS:
+            for name in ("step", "reset"):
+                if getattr(getattr(inner, name), "__func__", None) is not getattr(kind, name):
+                    return name
+    return None
 
 
 def _passes_on(wrapper: Any) -> bool:

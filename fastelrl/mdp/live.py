@@ -1,22 +1,19 @@
 """Runs in a live Gymnasium environment. Python steps it; the kernels still choose and learn."""
 
-from collections.abc import Callable, Generator
-from contextlib import closing
-from itertools import islice
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastelrl._kernels.stepping.layouts import VERDICT, Episodes, Guide, Learning, Rows
 from fastelrl.checks import MAX_MAGNITUDE, Flags
+from fastelrl.mdp.actors import UNDECIDED, Actor, Guided, Recorder, Trainee
 from fastelrl.mdp.gym import Environment
 from fastelrl.mdp.runs import UNLIMITED, Budget, Referee, Run
 
-# From the episode, step, stage and state to an action, or to None for a pause.
-Chooser: TypeAlias = Callable[[int, int, int, int], int | None]
-
 _NO_VERDICTS = np.zeros(1, VERDICT)
+_ROWS_AT_ONCE = 2**14
+_N_SEEDS = 2**31  # Some generators, such as NumPy's RandomState, take no large seed.
 
 
 class LiveRun(Run):
@@ -32,136 +29,93 @@ class LiveRun(Run):
         shape = environment.n_states, environment.n_actions
         super().__init__(budget, random_state, np.ones(shape, bool), referee)
         self._environment = environment
-        self._mask: Flags | None = None  # That of the present state.
-        self._masked_states: set[int] = set()
+        self._mask: Flags | None = None  # That of the state where the run paused.
+        self._last_masks: dict[int, Flags] = {}
 
-    def follow(self, choose: Chooser, rows: Rows) -> None:
-        """Fills rows with the steps that `choose` asks for."""
-        self._fill(self._next(UNLIMITED), choose, rows, bool)
-
-    def _fill(
-        self, episodes: Episodes, choose: Chooser, rows: Rows, rests: Callable[[], bool]
-    ) -> int:
-        taken = 0
-        with closing(self._steps(episodes, choose, rests)) as steps:
-            for _, _, state, action, reward, next_state, ends, _ in islice(steps, len(rows.state)):
-                rows.state[taken], rows.action[taken], rows.reward[taken] = state, action, reward
-                rows.next_state[taken], rows.terminated[taken] = next_state, ends
-                taken += 1
+    def fill(self, rows: Rows, recorder: Recorder, episodes: Episodes | None = None) -> int:
+        """As `_walk`, with the recorder's choices."""
+        episodes, taken = episodes or self._next(UNLIMITED), 0
+        while n_steps := min(len(rows.state) - taken, _ROWS_AT_ONCE):
+            n_new = self._play(episodes, recorder, n_steps)
+            for column, values in zip(rows, zip(*recorder.rows, strict=True), strict=False):
+                column[taken : taken + n_new] = values
+            recorder.rows.clear()
+            taken += n_new
+            if n_new < n_steps:
+                break
         return taken
 
     def _walk(self, episodes: Episodes, guide: Guide, rows: Rows) -> int:
-        from fastelrl._kernels.stepping.single import single_step
-
-        pick, random_state = single_step("choose"), self._random_state
-        tries = guide.tries.reshape(-1, guide.policy.shape[2])
-        satisfied = False
-
-        def choose(_episode: int, step: int, stage: int, state: int) -> int | None:
-            nonlocal satisfied
-            mask, may_stop = self._mask, satisfied
-            if len(tries):
-                needed = tries[state]
-                if mask is not None:
-                    forbidden = (needed > 0) & ~self.available[state]
-                    needed[forbidden], satisfied = 0, satisfied or forbidden.any()
-                    needed = needed * mask
-                if needed.max() > 0:
-                    action = pick(needed[None, None], random_state, True, 0, 0)
-                    tries[state, action] -= 1
-                    satisfied |= tries[state, action] <= 0
-                    return action
-            if may_stop:
-                return None
-            layer = step if guide.by_step else stage
-            if mask is None:
-                return pick(guide.policy, random_state, guide.greedy, layer, state)
-            row = guide.policy[layer % len(guide.policy), state]
-            return pick(
-                masked(row, guide.greedy, mask)[None, None], random_state, guide.greedy, 0, 0
-            )
-
-        return self._fill(episodes, choose, rows, lambda: satisfied)
-
-    def _note_mask(self, given: Any, state: int) -> None:
-        """An action is available in a state if any of the state's masks has allowed it."""
-        self._mask = mask = None if given is None else self._environment.read_mask(given, state)
-        if mask is not None:
-            if not mask.any():
-                observation = self._environment.states.decode(state)
-                raise ValueError(f"env's action_mask allows no action in {observation!r}")
-            self.available[state] = mask | self.available[state] & (state in self._masked_states)
-            self._masked_states.add(state)
+        return self.fill(rows, Guided(guide, self.available, self._random_state), episodes)
 
     def train(self, learning: Learning, share: bool) -> None:
-        from fastelrl._kernels.stepping.single import single_step
+        world_rewards = self._referee is None or self._referee.world_rewards
+        trainee = Trainee(learning, share, world_rewards, self.episode, self._random_state)
+        self.steps += self._play(self._next(len(learning.alpha)), trainee, self.steps_left)
 
-        act, update = single_step("act"), single_step("update_all" if share else "update")
-        q, alphas, epsilons, gamma, handover = learning
-        episodes, first = self._next(len(alphas)), self.episode
-        referee, random_state, n_actions = self._referee, self._random_state, q.shape[2]
-        n_stages, counts_world = (referee.n_stages, referee.world_rewards) if referee else (1, True)
+    def _play(self, episodes: Episodes, actor: Actor, n_steps: int) -> int:
+        """Takes at most `n_steps`, and returns how many.
 
-        def choose(episode: int, _step: int, stage: int, state: int) -> int:
-            return act(q, random_state, epsilons[episode - first], n_stages, stage, state)
-
-        with closing(self._steps(episodes, choose)) as steps:
-            for episode, stage, state, action, reward, after, ends, verdicts in islice(
-                steps, self.steps_left
-            ):
-                rates, reward = (alphas[episode - first], gamma, handover), reward * counts_world
-                if share:
-                    update(q, *rates, verdicts, state * n_actions + action, reward, after, ends)
-                else:
-                    next_stage, paid, done = verdicts.item(stage)
-                    step = stage, state, action, reward + paid, after, next_stage, ends or done
-                    update(q, *rates, n_stages, *step)
-                self.steps += 1
-
-    def _steps(
-        self, episodes: Episodes, choose: Chooser, rests: Callable[[], bool] = bool
-    ) -> Generator[tuple, None, None]:
-        """Yields (episode, stage, state, action, reward, next state, ends, verdicts).
-
-        It stops before a step if `choose` gives None, and before an episode if `rests()`.
+        A cheap environment steps in the time of a few Python calls, so the usual step makes none
+        but those of the environment and the actor's shortcut.
         """
-        environment, referee = self._environment, self._referee
+        environment, referee, log = self._environment, self._referee, episodes.log
+        env_step, decode, codes = environment.env.step, environment.decode, environment.codes
+        ask, actions = (actor.shortcut() if referee is None else None) or (None, iter(()))
         counts_world, verdicts = referee is None or referee.world_rewards, _NO_VERDICTS
         episode, step, stage, state, total = episodes.cursor.item()
-        log = episodes.log
+        mask, left, seeds_each = self._mask, n_steps, self._budget.is_limited
+        lowest, highest = -MAX_MAGNITUDE, MAX_MAGNITUDE
         try:
-            while episode < episodes.count:
+            while left and episode < episodes.count and (step or not actor.is_stale):
                 if step == 0:
-                    if rests():
-                        return
-                    seeded = self._budget.is_limited or episode == 0
-                    state, mask = environment.reset(self._random_state.item() if seeded else None)
-                    self._note_mask(mask, state)
-                    stage, total = 0, 0.0
-                action = choose(episode, step, stage, state)
-                if action is None:
-                    return
-                after, reward, ends, truncated, mask = environment.step(action)
+                    seed = self._random_state.item() % _N_SEEDS
+                    state, info = environment.reset(seed if seeds_each or not episode else None)
+                    stage, total, mask = 0, 0.0, self._read_mask(info, state, True)
+                action = actor.choose(episode, step, stage, state, mask)
+                if action == UNDECIDED:
+                    break
+                first, last, key = step, min(episodes.max_steps, step + left), environment.key
+                while True:
+                    seen, reward, ends, cut, info = env_step(decode(action) if decode else action)
+                    reward, step = float(reward), step + 1
+                    if not lowest <= reward <= highest:
+                        raise ValueError(f"env paid a reward of {reward} for action {action}")
+                    try:
+                        after = codes[key(seen) if key else seen]
+                    except (LookupError, TypeError):
+                        after, key = environment.state_of(seen), environment.key
+                    if ends or cut or step == last or not ask or (info and "action_mask" in info):
+                        break
+                    ask(state, action, reward, after)
+                    action, state, total = next(actions), after, total + reward
+                left, ends = left - (step - first), bool(ends)
                 if referee is not None:
                     verdicts = referee.verdicts(state, action, after)
-                taken = episode, stage, state, action, reward, after, ends, verdicts
-                stage, paid, done = verdicts.item(stage)
-                state, step, total = after, step + 1, total + (reward * counts_world + paid)
-                if ends or done or truncated or step == episodes.max_steps:
+                next_stage, paid, done = verdicts.item(stage)
+                is_over = ends or done or cut or step == episodes.max_steps
+                mask = None if ends or not info else self._read_mask(info, after, not is_over)
+                actor.observe((state, action, reward, after, ends), stage, verdicts, mask)
+                stage, state, total = next_stage, after, total + (reward * counts_world + paid)
+                if is_over:
                     if len(log.steps):
                         log.steps[episode], log.returns[episode] = step, total
                         log.terminated[episode], log.stages[episode] = ends or done, stage
                     episode, step = episode + 1, 0
-                else:
-                    self._note_mask(mask, state)
-                yield taken
         finally:
-            episodes.cursor[0] = episode, step, stage, state, total
+            episodes.cursor[0], self._mask = (episode, step, stage, state, total), mask
+        return n_steps - left
 
-
-def masked(policy: NDArray, greedy: bool, mask: Flags) -> NDArray:
-    """A guide's policy without the masked actions; uniform over the others where none is left."""
-    if greedy:
-        return np.where(mask, np.maximum(policy, -(MAX_MAGNITUDE**2)), -np.inf)
-    chances = np.diff(policy, prepend=0) * mask
-    return np.where(chances.any(axis=-1, keepdims=True), chances, mask).cumsum(axis=-1)
+    def _read_mask(self, info: Any, state: int, must_act: bool) -> Flags | None:
+        """An action is available in a state if any of the state's masks has allowed it."""
+        given = info.get("action_mask") if info else None
+        if given is None:
+            return None
+        mask, last = self._environment.read_mask(given, state), self._last_masks.get(state)
+        if mask is None and must_act:
+            observation = self._environment.states.decode(state)
+            raise ValueError(f"env's action_mask allows no action in {observation!r}")
+        if mask is not last and mask is not None:
+            self.available[state] = mask if last is None else mask | self.available[state]
+            self._last_masks[state] = mask
+        return mask

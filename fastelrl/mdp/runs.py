@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 UNLIMITED = 2**62
 
 _tables: "WeakKeyDictionary[MDP, tuple[Table, Rules, int | None]]" = WeakKeyDictionary()
+_checksums: "WeakKeyDictionary[MDP | Referee, int]" = WeakKeyDictionary()
 
 
 class Referee(Protocol):
@@ -78,7 +79,7 @@ def new_random_state(rng: Seed) -> NDArray[np.uint64]:
 
 
 def steps_per_call(values_per_step: int) -> int:
-    """After this many steps a kernel returns to Python, which then sees Ctrl-C."""
+    """After this many steps a kernel returns to Python, which then handles Ctrl-C."""
     return 2**20 // values_per_step + 1
 
 
@@ -131,6 +132,11 @@ class Run(ABC):
         return self._stop - self.steps
 
     @property
+    def episodes_ahead(self) -> int:
+        """How many episodes will surely be begun or carried on before the run is finished."""
+        return min(self.episodes_left, -(-self.steps_left // self._budget.max_steps))
+
+    @property
     def finished(self) -> bool:
         return not (self.steps_left and self.episodes_left)
 
@@ -155,6 +161,13 @@ class Run(ABC):
         if taken < n_steps:
             rows = Rows(*(column[:taken].copy() for column in rows))
         return Transitions.from_parts(*rows)
+
+    def sample(self, policy: Floats, n_steps: int) -> Transitions:
+        """As `walk`, in a run with no task and no limit.
+
+        `policy` is (1, S, A) running totals of chances, or has such a table for each step.
+        """
+        return self.walk(Guide(policy, False, by_step=True), n_steps)
 
     def history(self) -> History:
         """The episodes so far of a run with a limit, and the one that is under way."""
@@ -215,6 +228,7 @@ class TableRun(Run):
             _tables[mdp] = _tabulate(mdp)
         self._table, no_rules, only_start = _tables[mdp]
         self._rules = no_rules if referee is None else referee.rules()
+        self._subject = mdp if referee is None else referee
         start = only_start if start is None else start
         super().__init__(budget, random_state, available, referee, start)
 
@@ -229,12 +243,13 @@ class TableRun(Run):
             self._cursor[0], self._earlier_steps = (0, step, stage, state, 0.0), step
 
     def _checksum(self) -> int:
-        verdicts = self._rules.verdicts
-        fields = (verdicts[name].copy() for name in ("next_stage", "reward", "done"))
-        checksum = 0
-        for array in (self._table.slots, self._table.rewards, self._rules.events, *fields):
-            checksum = zlib.crc32(array.data, checksum)
-        return checksum
+        if self._subject not in _checksums:
+            fields = (self._rules.verdicts[name].copy() for name in layouts.VERDICT.names or ())
+            checksum = 0
+            for array in (self._table.aliases, self._table.rewards, self._rules.events, *fields):
+                checksum = zlib.crc32(array.data, checksum)
+            _checksums[self._subject] = checksum
+        return _checksums[self._subject]
 
     def _walk(self, episodes: Episodes, guide: Guide, rows: Rows) -> int:
         from fastelrl._kernels.stepping import loops
@@ -242,9 +257,10 @@ class TableRun(Run):
         return loops.walk(self._table, self._rules, episodes, self._random_state, guide, rows)
 
     def sample(self, policy: Floats, n_steps: int) -> Transitions:
-        """As `walk`, in a run with no task and no end; `policy` is (1, S, A) running totals."""
         from fastelrl._kernels.stepping import loops
 
+        if len(policy) > 1:
+            return super().sample(policy, n_steps)
         setting = self._table, self._next(UNLIMITED), self._random_state
         rows, chunk = blank_rows(n_steps), steps_per_call(policy.shape[2])
         ready = np.empty(self._table.n_states, layouts.STEP)
@@ -257,7 +273,9 @@ class TableRun(Run):
         from fastelrl._kernels.stepping import loops
 
         n_tables, _, n_actions = learning.q.shape
-        kernel = loops.trainer(n_actions, self._table.certain, share)
+        kernel = loops.trainer(n_actions, self._table.certain, share, learning.has_decay)
+        if self.steps == 0:
+            learning.restrict(self.available)
         chunk = steps_per_call(n_actions * (n_tables if share else 1))
         episodes = self._next(len(learning.alpha))
         setting = self._table, self._rules, episodes, self._random_state, learning
@@ -272,16 +290,16 @@ def _tabulate(mdp: "MDP") -> tuple[Table, Rules, int | None]:
 
     outcomes, first_states = mdp.outcomes, np.flatnonzero(mdp.initial)
     n_outcomes = len(outcomes.probability)
-    slots = np.zeros(n_outcomes + len(first_states), layouts.SLOT)
+    aliases = np.zeros(n_outcomes + len(first_states), layouts.ALIAS)
     arrivals = np.where(outcomes.ends, ~outcomes.next_state, outcomes.next_state)
     unlisted = outcomes.next_state == ELSEWHERE
     arrivals[unlisted] = layouts.UNLISTED
-    slots["arrival"][:n_outcomes], slots["arrival"][n_outcomes:] = arrivals, first_states
-    starts = np.append(outcomes.starts, np.int32(len(slots)))
+    aliases["arrival"][:n_outcomes], aliases["arrival"][n_outcomes:] = arrivals, first_states
+    starts = np.append(outcomes.starts, np.int32(len(aliases)))
     chances = np.concatenate([outcomes.probability, mdp.initial[first_states]])
-    fill_aliases(starts, chances, slots, np.empty(np.diff(starts).max(), np.int32))
+    fill_aliases(starts, chances, aliases, np.empty(np.diff(starts).max(), np.int32))
     certain = n_outcomes == mdp.rewards.size and not mdp.reward_noise and not unlisted.any()
     rewards = checks.frozen(outcomes.reward.view())
-    table = Table(starts, slots, rewards, mdp.n_states, certain, float(mdp.reward_noise))
+    table = Table(starts, aliases, rewards, mdp.n_states, certain, float(mdp.reward_noise))
     no_rules = Rules(np.zeros(n_outcomes, np.int32), np.zeros((1, 1), layouts.VERDICT), True)
     return table, no_rules, int(first_states[0]) if len(first_states) == 1 else None

@@ -6,8 +6,8 @@ from numpy.typing import ArrayLike
 
 from fastelrl import checks
 from fastelrl.checks import Seed
-from fastelrl.mdp.policies import action_probabilities
-from fastelrl.mdp.runs import Budget, TableRun, new_random_state
+from fastelrl.mdp.policies import running_totals
+from fastelrl.mdp.runs import UNLIMITED, Budget, TableRun, new_random_state
 from fastelrl.mdp.transitions import Transitions
 
 if TYPE_CHECKING:
@@ -18,12 +18,13 @@ def sample(
     mdp: "MDP", n_steps: int, policy: ArrayLike | None, horizon: int | None, rng: Seed
 ) -> Transitions:
     n_steps, horizon = check_lengths(n_steps, horizon)
-    choices = action_probabilities(mdp, policy).cumsum(axis=1)[None]
+    choices, horizon = running_totals(mdp, policy, horizon)
     run = TableRun(mdp, Budget(horizon), new_random_state(rng), mdp.available)
     return run.sample(choices, n_steps)
 
 
 def check_lengths(n_steps: int, horizon: int | None) -> tuple[int, int]:
-    longest = 2**62
-    horizon = longest if horizon is None else checks.whole_number("horizon", horizon, 1, longest)
-    return checks.whole_number("n_steps", n_steps, 0, longest), horizon
+    horizon = (
+        UNLIMITED if horizon is None else checks.whole_number("horizon", horizon, 1, UNLIMITED)
+    )
+    return checks.whole_number("n_steps", n_steps, 0, UNLIMITED), horizon

@@ -51,7 +51,7 @@ def greedy_value(task, q, gamma):
             paid[row] += chance * reward
             if not done:
                 chain[row, next_stage * n_states + to] += chance * (
-                    gamma if next_stage == stage else 1
+                    gamma if next_stage == stage or task.discounts_handover else 1
                 )
     return task.world.initial @ np.linalg.solve(np.eye(size) - chain, paid)[:n_states]
 

@@ -1,6 +1,7 @@
 """Small Gymnasium environments with known answers."""
 
 import gymnasium as gym
+import numpy as np
 from gymnasium import spaces
 
 
@@ -49,3 +50,23 @@ class Echo(gym.Env):
 def live(name, **options):
     """A stock environment that must really be stepped, since a wrapper watches it."""
     return gym.wrappers.RecordEpisodeStatistics(gym.make(name, **options), buffer_length=100_000)
+
+
+class Gate(gym.Env):
+    """A ring of states, each with a mask that `step` insists on. An action pays its own number."""
+
+    def __init__(self, masks, shows_masks=True):
+        self.masks, self.shows_masks = np.array(masks, np.int8), shows_masks
+        self.observation_space, self.action_space = map(spaces.Discrete, self.masks.shape)
+
+    def show(self):
+        return {"action_mask": self.masks[self.state]} if self.shows_masks else {}
+
+    def reset(self, *, seed=None, options=None):
+        self.state = 0
+        return 0, self.show()
+
+    def step(self, action):
+        assert self.masks[self.state, action]
+        self.state = (self.state + 1) % len(self.masks)
+        return self.state, float(action), False, False, self.show()

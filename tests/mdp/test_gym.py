@@ -1,10 +1,13 @@
+from itertools import cycle
+
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces, wrappers
+from gymnasium.envs.toy_text import FrozenLakeEnv
 
 import fastelrl as fe
-from tests.mdp.environments import Corridor, Echo, live
+from tests.mdp.environments import Corridor, Echo, Gate, live
 from tests.mdp.test_sampling import assert_frequencies, outcome_counts
 
 
@@ -88,6 +91,8 @@ def test_offsets_and_small_integer_types():
         spaces.Tuple([spaces.Discrete(2, start=-1), spaces.Tuple([spaces.Discrete(4)])]),
         spaces.MultiDiscrete([4, 2], start=[1, 7]),
         spaces.MultiBinary(3),
+        spaces.Box(0, 1, (3,), bool),
+        spaces.OneOf([spaces.Discrete(4, start=2), spaces.MultiBinary(2)]),
         spaces.Dict(a=spaces.Discrete(2), b=spaces.Box(0, 1, (2,), np.int8)),
     ],
 )
@@ -135,6 +140,8 @@ def test_a_watched_environment_is_really_stepped():
         (gym.make_vec("FrozenLake-v1", 2), None, "single environment"),
         (Echo(spaces.Discrete(2), observation=2), None, "not in its observation space"),
         (Echo(spaces.Discrete(2), reward=np.nan), None, "reward of nan"),
+        (Gate([[1, 1], [0, 0]]), None, "action_mask allows no action in 1"),
+        (Gate([[1, 2]]), None, "action_mask for 0 is 2"),
         (Corridor(), lambda cell: 0, "policy returned 0"),
         (Corridor(), [0, 1], "policy must have shape"),
     ],
@@ -142,3 +149,68 @@ def test_a_watched_environment_is_really_stepped():
 def test_record_names_what_is_wrong(env, policy, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fe.record(env, 5, policy)
+
+
+@pytest.mark.parametrize("method", ["step", "reset"])
+def test_a_stock_class_with_its_own_step_or_reset_has_no_true_table(method):
+    def own(self, *arguments, **named):
+        return 3, *getattr(FrozenLakeEnv, method)(self, *arguments, **named)[1:]
+
+    env = type("Mine", (FrozenLakeEnv,), {method: own})()
+    with pytest.raises(ValueError, match=f"Mine, has its own {method}"):
+        fe.MDP.from_gymnasium(env, 0.9)
+    rows = fe.record(env, 1, rng=0)
+    assert (rows.next_state if method == "step" else rows.state).item() == 3
+    assert fe.MDP.from_gymnasium(type("Same", (FrozenLakeEnv,), {})(), 0.9).n_states == 16
+
+
+def test_a_space_like_minigrids_is_refused_with_a_way_to_wrap_it():
+    image = spaces.Box(0, 255, (7, 7, 3), np.uint8)
+    raw = spaces.Dict(direction=spaces.Discrete(4), image=image, mission=spaces.Text(9))
+    with pytest.raises(ValueError, match=r"147 parts.*wrappers\.TransformObservation"):
+        fe.record(Echo(raw), 1)
+
+
+def test_observations_may_come_in_any_form_that_the_space_contains():
+    forms = cycle([np.array([1, 0]), (0, 1), [1, 1], np.array([1, 0], np.int8), [0, 0]])
+    space = spaces.MultiDiscrete([2, 2])
+    env = wrappers.TransformObservation(Corridor(999), lambda _: next(forms), space)
+    assert fe.record(env, 10, rng=0).state.tolist() == [2, 1, 3, 2, 0] * 2
+
+
+def test_recording_rescales_a_policy_over_the_allowed_actions():
+    masks = np.array([[1, 1, 0], [0, 1, 1]])
+    for policy in (np.ones(3) / 3, np.array([0.1, 0.3, 0.6])):
+        rows = fe.record(Gate(masks), 4000, [policy, policy], rng=0)
+        chances = policy * masks
+        assert_frequencies(fe.count(rows, 2, 3).visits, chances / chances.sum(1, keepdims=True))
+
+
+@pytest.mark.parametrize("policy", [[0, 0], lambda state: 0])
+def test_a_masked_choice_is_replaced_with_a_warning(policy):
+    with pytest.warns(UserWarning, match="on 50 steps"):
+        rows = fe.record(Gate([[1, 1, 0], [0, 1, 1]]), 100, policy, rng=0)
+    assert (set(rows.action[::2]), set(rows.action[1::2])) == ({0}, {1, 2})
+
+
+@pytest.mark.parametrize("make", [gym.make, live])
+def test_taxis_mask_holds_in_its_table_too(make):
+    env = make("Taxi-v4")
+    rows = fe.record(env, 2000, rng=0)
+    assert all(
+        env.unwrapped.action_mask(s)[a] for s, a in zip(rows.state, rows.action, strict=True)
+    )
+
+
+def test_a_compound_action_has_a_mask_for_each_part():
+    env = Echo(spaces.MultiDiscrete([2, 3]))
+    mask = np.array([0, 1], np.int8), np.array([1, 0, 1], np.int8)
+    env.answer = *env.answer[:3], {"action_mask": mask}
+    assert set(fe.record(env, 50, rng=0).action[1:]) == {3, 5}
+
+
+def test_interact_honours_masks():
+    history = fe.interact(
+        fe.IndependentMLE(2, 3), 0, Gate([[1, 1, 0], [1, 0, 0]]), episodes=20, max_steps=20, rng=0
+    )
+    assert history.returns[-5:].mean() > 9

@@ -1,4 +1,5 @@
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from scipy import stats
 
 import fastelrl as fe
 from fastelrl.mdp.dynamics import Dynamics
+from tests.mdp.environments import Gate
 
 
 def assert_frequencies(counts, probabilities):
@@ -97,3 +99,27 @@ def test_one_seed_gives_one_sample_also_after_pickling():
 def test_bad_lengths_are_refused(arguments, message):
     with pytest.raises(ValueError, match=message):
         fe.MDP([[[1.0]]], [[0.0]], 0.9).sample(**{"n_steps": 1, **arguments})
+
+
+@pytest.mark.parametrize("way", ["sample", "record", "live"])
+@pytest.mark.parametrize("as_chances", [False, True])
+def test_a_policy_for_each_step_is_followed(way, as_chances):
+    plan = np.array([[2, 0], [0, 1], [1, 1]])
+    policy = np.eye(3)[plan] if as_chances else plan
+    ring = fe.MDP(np.eye(2)[[[1] * 3, [0] * 3]], np.zeros((2, 3)), 0.9, initial=[1, 0])
+    world = Gate(np.ones((2, 3)), shows_masks=False) if way == "live" else ring
+    draw = ring.sample if way == "sample" else partial(fe.record, world)
+    assert draw(7, policy).action.tolist() == [2, 1, 1, 2, 1, 1, 2]
+    assert draw(4, policy, horizon=2).action.tolist() == [2, 1, 2, 1]
+    with pytest.raises(ValueError, match="rows for 3 steps, and horizon is 4"):
+        draw(4, policy, horizon=4)
+    with pytest.raises(ValueError, match="at step 0, policy"):
+        draw(4, 2 * policy)
+
+
+def test_a_finite_horizon_plan_earns_its_value():
+    rng = np.random.default_rng(0)
+    mdp = fe.MDP(rng.dirichlet(np.full(4, 0.3), (4, 4)), rng.normal(size=(4, 4)), 1)
+    plan = fe.solve(mdp, horizon=4)
+    earned = 4 * mdp.sample(400_000, plan.policy, horizon=4, rng=0).reward.mean()
+    assert earned == pytest.approx(mdp.initial @ fe.evaluate(mdp, plan.policy, horizon=4), abs=0.02)

@@ -71,3 +71,19 @@ def test_a_child_forked_after_use_works():
     code = f"import os\n{SAMPLE}\nassert not os.fork() or not os.wait()[1]\n{SAMPLE}"
     lines = answer(start(code, PYTHONUNBUFFERED="1")).split()
     assert lines == lines[:1] * 3
+
+
+def test_plain_python_gives_what_the_compiled_kernels_do():
+    code = """
+import gymnasium, warnings, fastelrl as fe
+warnings.simplefilter("error")
+task = fe.domains.office_loop("deliveries", slip=0.1)
+agent = fe.EQLearner(108, 4, 2, initial_value=1, share_experience=True, rng=0)
+agent.train(task, steps=500)
+agent.update(0, 1, agent.act(0, 1), 0.0, 2, 0, False, task=task)
+print(agent.q_values.sum(), agent.rollout(task, max_steps=20).states)
+print(fe.domains.windy(1, rng=0)[0].sample(500, rng=0).reward.sum().round(9))
+agent = fe.QLearner(704, 2, rng=0)
+print(agent.train(gymnasium.make("Blackjack-v1"), episodes=50).returns, agent.q_values.sum())
+"""
+    assert answer(start(code, NUMBA_DISABLE_JIT="1")) == answer(start(code))

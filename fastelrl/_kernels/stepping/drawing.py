@@ -8,12 +8,13 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from fastelrl._kernels.stepping.compiling import inline, kernel, unsigned
+from fastelrl._kernels.stepping.compiling import compiled_as, inline, kernel, unsigned
 from fastelrl._kernels.stepping.layouts import UNLISTED, Table
 
 Seed: TypeAlias = np.uint64
 
 LOW_BITS = 2**32 - 1
+_INCREMENT, _MASK = 0xA0761D6478BD642F, 0xE7037ED1A0B428DB
 
 
 @intrinsic
@@ -28,12 +29,21 @@ def _folded_product(_typing: Any, left: Any, right: Any) -> Any:
     return types.uint64(types.uint64, types.uint64), emit
 
 
-@inline
 def random_bits(seed: Seed) -> tuple[Seed, Any, Any]:
     """Wang Yi's wyrand: the next seed, and two independent whole numbers below 2**32."""
-    seed += unsigned(0xA0761D6478BD642F)
-    bits: Any = _folded_product(seed, seed ^ unsigned(0xE7037ED1A0B428DB))  # type: ignore
-    return seed, np.int64(bits >> unsigned(32)), np.int64(bits & unsigned(LOW_BITS))
+    state = (int(seed) + _INCREMENT) % 2**64
+    upper, lower = divmod(state * (state ^ _MASK), 2**64)
+    return unsigned(state), *map(np.int64, divmod(upper ^ lower, 2**32))  # type: ignore
+
+
+@compiled_as(random_bits)
+def _random_bits(seed: Any) -> Any:
+    def body(seed: Seed) -> tuple[Seed, Any, Any]:
+        seed += unsigned(_INCREMENT)
+        bits: Any = _folded_product(seed, seed ^ unsigned(_MASK))  # type: ignore
+        return seed, np.int64(bits >> unsigned(32)), np.int64(bits & unsigned(LOW_BITS))
+
+    return body
 
 
 def _ziggurat_widths() -> NDArray:
@@ -69,28 +79,28 @@ def _normal(seed: Seed) -> tuple[Seed, float]:
 
 
 @kernel
-def fill_aliases(starts: NDArray, chance: NDArray, slots: NDArray, queue: NDArray) -> None:
+def fill_aliases(starts: NDArray, chance: NDArray, aliases: NDArray, queue: NDArray) -> None:
     """Walker's alias tables, one for each row of `starts`. Overwrites `chance`."""
     for row in range(len(starts) - 1):
         low, high = starts[row], starts[row + 1]
         total = 0.0
-        for slot in range(low, high):
-            total += chance[slot]
+        for place in range(low, high):
+            total += chance[place]
         scale = (high - low) / total
-        # Slots with less than their share fill the queue from the front, the others from the back.
+        # Outcomes below their share fill the queue from the front, the others from the back.
         n_small, large = 0, high - low
-        for slot in range(low, high):
-            chance[slot] *= scale
-            slots[slot].alias, slots[slot].alias_arrival = slot, slots[slot].arrival
-            queue[n_small] = queue[large - 1] = slot
-            is_small = chance[slot] < 1
+        for place in range(low, high):
+            chance[place] *= scale
+            aliases[place].alias, aliases[place].alias_arrival = place, aliases[place].arrival
+            queue[n_small] = queue[large - 1] = place
+            is_small = int(chance[place] < 1)
             n_small += is_small
-            large -= not is_small
+            large -= 1 - is_small
         small = 0
         while small < large < high - low:
             taker, giver = queue[small], queue[large]
-            slots[taker].cut = min(max(chance[taker] * 2.0**32, 0), LOW_BITS)
-            slots[taker].alias, slots[taker].alias_arrival = giver, slots[giver].arrival
+            aliases[taker].cut = min(max(chance[taker] * 2.0**32, 0), LOW_BITS)
+            aliases[taker].alias, aliases[taker].alias_arrival = giver, aliases[giver].arrival
             chance[giver] -= 1 - chance[taker]
             small += 1
             large += chance[giver] < 1
@@ -102,17 +112,17 @@ def draw(table: Table, row: int, seed: Seed) -> tuple[Seed, int, int]:
     seed, high, low = random_bits(seed)
     first = table.starts[unsigned(row)]
     outcome = first + (high * (table.starts[unsigned(row + 1)] - first) >> 32)
-    slot = table.slots[unsigned(outcome)]
-    stays = (low - slot.cut) >> 63  # A mask, since a branch here could not be predicted.
-    outcome = slot.alias ^ (slot.alias ^ outcome) & stays
-    return seed, outcome, slot.alias_arrival ^ (slot.alias_arrival ^ slot.arrival) & stays
+    entry = table.aliases[unsigned(outcome)]
+    stays = (low - entry.cut) >> 63  # A mask, since a branch here could not be predicted.
+    outcome = entry.alias ^ (entry.alias ^ outcome) & stays
+    return seed, outcome, entry.alias_arrival ^ (entry.alias_arrival ^ entry.arrival) & stays
 
 
 @inline
 def step(table: Table, pair: int, certain: bool, seed: Seed) -> tuple[Seed, int, int, float, bool]:
     """The seed, the outcome, the next state, the reward, and whether the world ends."""
     if certain:
-        outcome, arrival = pair, table.slots[unsigned(pair)].arrival
+        outcome, arrival = pair, table.aliases[unsigned(pair)].arrival
     else:
         seed, outcome, arrival = draw(table, pair, seed)
     reward = table.rewards[unsigned(outcome)]
@@ -126,6 +136,6 @@ def step(table: Table, pair: int, certain: bool, seed: Seed) -> tuple[Seed, int,
     listed = table.starts[pair]
     seed, high, _ = random_bits(seed)
     arrival = high * (table.n_states - (outcome - listed)) >> 32
-    while listed < outcome and table.slots[listed].arrival <= arrival:
+    while listed < outcome and table.aliases[listed].arrival <= arrival:
         listed, arrival = listed + 1, arrival + 1
     return seed, outcome, arrival, reward, False

@@ -5,19 +5,43 @@ from functools import cache
 
 from numpy.typing import NDArray
 
-from fastelrl._kernels.stepping.compiling import inline, kernel, unsigned
+from fastelrl._kernels.stepping.compiling import borrow, inline, kernel, unsigned
 from fastelrl._kernels.stepping.drawing import Seed, draw, step
-from fastelrl._kernels.stepping.layouts import Episodes, Guide, Learning, Rows, Rules, Table
+from fastelrl._kernels.stepping.layouts import (
+    ALPHA,
+    EPSILON,
+    STEPS,
+    Episodes,
+    Guide,
+    Learning,
+    Log,
+    Rows,
+    Rules,
+    Table,
+)
 from fastelrl._kernels.stepping.values import (
+    act,
     best_of,
     choose,
     epsilon_greedy,
-    flatten,
+    layout_of,
     learn,
     learn_all,
+    unpack,
 )
 
 _MOST_UNROLLED_ACTIONS = 8
+
+
+@inline
+def _borrow_run(table: Table, episodes: Episodes) -> tuple[Table, Episodes]:
+    starts, aliases, rewards, n_states, certain, noise = table
+    count, max_steps, start, cursor, (steps, returns, terminated, stages) = episodes
+    log = Log(borrow(steps), borrow(returns), borrow(terminated), borrow(stages))
+    return (
+        Table(borrow(starts), borrow(aliases), borrow(rewards), n_states, certain, noise),
+        Episodes(count, max_steps, start, borrow(cursor), log),
+    )
 
 
 @inline
@@ -49,11 +73,12 @@ def _pause(
 
 @kernel
 def walk(
-    table: Table, rules: Rules, episodes: Episodes, random_state: NDArray, guide: Guide, rows: Rows
+    world: Table, rules: Rules, run: Episodes, random_state: NDArray, guide: Guide, rows: Rows
 ) -> int:
     """Follows the guide, records the world's side of each step, and returns how many it took."""
-    seed, cursor, tries = random_state[0], episodes.cursor[0], guide.tries
-    policy, n_actions, stride = flatten(guide.policy)
+    table, episodes = _borrow_run(world, run)
+    seed, cursor, tries = random_state[0], episodes.cursor[0], borrow(guide.tries)
+    policy, (n_actions, stride) = borrow(guide.policy), layout_of(guide.policy.shape)
     taken, limit, satisfied = 0, len(rows.state), False
     while taken < limit and cursor.episode < episodes.count:
         seed, stage, state, total = _resume(table, episodes, seed)
@@ -98,20 +123,21 @@ def _prepare(
 
 @kernel
 def sample(
-    table: Table,
-    episodes: Episodes,
+    world: Table,
+    run: Episodes,
     random_state: NDArray,
     policy: NDArray,
-    ready: NDArray,
+    drawn: NDArray,
     rows: Rows,
 ) -> None:
     """As `walk`, for a fixed policy, no task and no log, and several times as fast.
 
-    Each state's next step is drawn ahead of time, into `ready`, where an action of -1 means not
+    Each state's next step is drawn ahead of time, into `drawn`, where an action of -1 means not
     yet. The walk then need not wait for a draw, and the processor overlaps many of them.
     """
+    table, episodes = _borrow_run(world, run)
     seed, cursor = random_state[0], episodes.cursor[0]
-    totals, n_actions, _ = flatten(policy)
+    totals, n_actions, ready = borrow(policy), policy.shape[2], borrow(drawn)
     taken = 0
     while taken < len(rows.state):
         seed, _, state, _ = _resume(table, episodes, seed)
@@ -134,78 +160,84 @@ def sample(
     random_state[0] = seed
 
 
-def trainer(n_actions: int, certain: bool, share: bool) -> Callable[..., int]:
+def trainer(n_actions: int, certain: bool, share: bool, has_decay: bool) -> Callable[..., int]:
     """The training kernel. Compiling in a small number of actions makes it a fifth faster."""
-    return _trainer(n_actions if n_actions <= _MOST_UNROLLED_ACTIONS else 0, certain, share)
+    fixed_actions = n_actions if n_actions <= _MOST_UNROLLED_ACTIONS else 0
+    return _trainer(fixed_actions, certain, share, has_decay)
 
 
 @cache
-def _trainer(fixed_actions: int, certain: bool, share: bool) -> Callable[..., int]:
+def _trainer(fixed_actions: int, certain: bool, share: bool, has_decay: bool) -> Callable[..., int]:
     def train(
-        table: Table,
+        world: Table,
         rules: Rules,
-        episodes: Episodes,
+        run: Episodes,
         random_state: NDArray,
         learning: Learning,
         n_steps: int,
     ) -> int:
         """Acts epsilon-greedily and learns from at most `n_steps`; returns how many are left."""
-        seed, cursor = random_state[0], episodes.cursor[0]
-        q, n_actions, stride = flatten(learning.q)
-        if fixed_actions:
-            n_actions = fixed_actions
+        table, episodes = _borrow_run(world, run)
+        seed, cursor, settings = random_state[0], episodes.cursor[0], borrow(learning.settings)
+        events, verdicts = borrow(rules.events), borrow(rules.verdicts)
+        n_stages, first = rules.verdicts.shape[1], episodes.count - len(learning.alpha)
         while n_steps and cursor.episode < episodes.count:
             seed, stage, state, total = _resume(table, episodes, seed)
-            place = len(learning.alpha) - (episodes.count - cursor.episode)
-            tables = q, n_actions, stride, learning.alpha[place], learning.gamma, learning.handover
-            cut = int(learning.epsilon[place] * 2.0**32)
+            settings[ALPHA] = learning.alpha[cursor.episode - first]
+            settings[EPSILON] = learning.epsilon[cursor.episode - first]
+            agent = unpack(learning.tables, settings, fixed_actions, has_decay)
             left = allowed = min(episodes.max_steps - cursor.step, n_steps)
-            done = False
+            steps_at_last, done = settings[STEPS] + allowed, False
             while left:
+                if has_decay:
+                    settings[STEPS] = steps_at_last - left
                 left -= 1
-                row = stage * stride + state * n_actions
-                seed, action = epsilon_greedy(q, row, n_actions, cut, seed)
-                pair = state * n_actions + action
+                seed, action = act(agent, stage, state, seed)
+                pair = state * agent.n_actions + action
                 seed, outcome, state, reward, done = step(table, pair, certain, seed)
                 reward *= rules.world_rewards
-                event = rules.events[unsigned(outcome)]
+                event = events[unsigned(outcome)]
                 if not (share or event or done):  # Most steps.
-                    learn(tables, stage, pair, reward, state, stage, False)
+                    learn(agent, stage, pair, reward, state, stage, False)
                     total += reward
                     continue
-                verdict = rules.verdicts[unsigned(event), unsigned(stage)]
+                verdict = verdicts[unsigned(event * n_stages + stage)]
                 if share:
-                    learn_all(tables, rules.verdicts[event], pair, reward, state, done)
+                    learn_all(agent, verdicts, event, pair, reward, state, done)
                 reward, done = reward + verdict.reward, done | verdict.done
                 if not share:
-                    learn(tables, stage, pair, reward, state, verdict.next_stage, done)
+                    learn(agent, stage, pair, reward, state, verdict.next_stage, done)
                 stage, total = verdict.next_stage, total + reward
                 if done:
                     break
-            n_steps -= allowed - left
+            n_steps, settings[STEPS] = n_steps - (allowed - left), steps_at_last - left
             _pause(episodes, allowed - left, stage, state, total, done)
         random_state[0] = seed
         return n_steps
 
-    train.__qualname__ = f"train_{fixed_actions}_{certain}_{share}"  # A cache file for each.
+    train.__qualname__ = f"train_{fixed_actions}_{certain}_{share}_{has_decay}"  # Its cache file.
     return kernel(train)
 
 
 @kernel
 def replay(learning: Learning, stage: NDArray, next_stage: NDArray, rows: Rows) -> None:
     """Learns from rows in order. They hold the task's rewards and endings too."""
-    q, n_actions, stride = flatten(learning.q)
+    settings = borrow(learning.settings)
     for i in range(len(stage)):
-        tables = q, n_actions, stride, learning.alpha[i], learning.gamma, learning.handover
-        pair, state = rows.state[i] * n_actions + rows.action[i], rows.next_state[i]
-        learn(tables, stage[i], pair, rows.reward[i], state, next_stage[i], rows.terminated[i])
+        settings[ALPHA] = learning.alpha[i]
+        agent = unpack(learning.tables, settings)
+        pair, state = rows.state[i] * agent.n_actions + rows.action[i], rows.next_state[i]
+        learn(agent, stage[i], pair, rows.reward[i], state, next_stage[i], rows.terminated[i])
+        settings[STEPS] += 1
 
 
 @kernel
 def replay_shared(learning: Learning, rules: Rules, rows: Rows) -> None:
     """Teaches every stage from rows in order. They hold the world's side, and an event each."""
-    q, n_actions, stride = flatten(learning.q)
+    settings, verdicts = borrow(learning.settings), borrow(rules.verdicts)
     for i in range(len(rows.state)):
-        tables = q, n_actions, stride, learning.alpha[i], learning.gamma, learning.handover
-        pair, verdicts = rows.state[i] * n_actions + rows.action[i], rules.verdicts[rules.events[i]]
-        learn_all(tables, verdicts, pair, rows.reward[i], rows.next_state[i], rows.terminated[i])
+        settings[ALPHA] = learning.alpha[i]
+        agent = unpack(learning.tables, settings)
+        pair, state = rows.state[i] * agent.n_actions + rows.action[i], rows.next_state[i]
+        learn_all(agent, verdicts, rules.events[i], pair, rows.reward[i], state, rows.terminated[i])
+        settings[STEPS] += 1

@@ -1,96 +1,112 @@
-"""One step at a time, for loops in Python."""
+"""One step at a time, for loops in Python.
 
-from collections.abc import Callable
-from functools import cache
+A call through Numba's dispatcher takes 300 ns with these arguments. So the busiest steps are
+generators, which hold an agent's arrays and read the rest from a buffer: that takes 100 ns.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from struct import Struct
 from typing import Any
 
 import numpy as np
 from numba import typeof
 from numpy.typing import NDArray
 
-from fastelrl._kernels.stepping.compiling import kernel
-from fastelrl._kernels.stepping.layouts import VERDICT
-from fastelrl._kernels.stepping.values import choose, epsilon_greedy, flatten, learn, learn_all
+from fastelrl._kernels.stepping.compiling import borrow, kernel
+from fastelrl._kernels.stepping.layouts import REQUEST, STAGE_LIMIT, STEPS, VERDICT
+from fastelrl._kernels.stepping.values import act, choose, layout_of, learn, learn_all, unpack
 
 _LARGEST_REWARD = 1e100
 
 
-def _choose_one(
-    policy: NDArray, random_state: NDArray, greedy: bool, stage: int, state: int
-) -> int:
-    flat, n_actions, stride = flatten(policy)
+def _choose(policy: NDArray, random_state: NDArray, greedy: bool, stage: int, state: int) -> int:
+    n_actions, stride = layout_of(policy.shape)
     row = stage * stride + state * n_actions
-    random_state[0], action = choose(flat, row, n_actions, greedy, random_state[0])
+    random_state[0], action = choose(borrow(policy), row, n_actions, greedy, random_state[0])
     return action
-
-
-def _act(
-    q: NDArray, random_state: NDArray, epsilon: float, n_stages: int, stage: int, state: int
-) -> int:
-    """-1 if an argument is out of range, which Python would be slow to find."""
-    if not (0 <= stage < n_stages and 0 <= state < q.shape[1]):
-        return -1
-    flat, n_actions, stride = flatten(q)
-    row, cut = stage * stride + state * n_actions, int(epsilon * 2.0**32)
-    random_state[0], action = epsilon_greedy(flat, row, n_actions, cut, random_state[0])
-    return action
-
-
-def _update(
-    q: NDArray,
-    alpha: float,
-    gamma: float,
-    handover: float,
-    n_stages: int,
-    stage: int,
-    state: int,
-    action: int,
-    reward: float,
-    next_state: int,
-    next_stage: int,
-    done: bool,
-) -> bool:
-    """False, with nothing changed, if an argument is out of range or the action unavailable."""
-    flat, n_actions, stride = flatten(q)
-    pair = state * n_actions + action
-    if not (
-        0 <= stage < n_stages
-        and 0 <= next_stage <= n_stages
-        and 0 <= state < q.shape[1]
-        and 0 <= next_state < q.shape[1]
-        and 0 <= action < n_actions
-        and abs(reward) <= _LARGEST_REWARD
-        and flat[stage * stride + pair] != -np.inf
-    ):
-        return False
-    tables = flat, n_actions, stride, alpha, gamma, handover
-    learn(tables, stage, pair, reward, next_state, next_stage, done or next_stage == n_stages)
-    return True
 
 
 def _update_all(
-    q: NDArray,
-    alpha: float,
-    gamma: float,
-    handover: float,
-    row: NDArray,
+    tables: NDArray,
+    settings: NDArray,
+    verdicts: NDArray,
     pair: int,
-    paid: float,
-    to: int,
+    reward: float,
+    next_state: int,
     ends: bool,
 ) -> None:
-    flat, n_actions, stride = flatten(q)
-    learn_all((flat, n_actions, stride, alpha, gamma, handover), row, pair, paid, to, ends)
+    learn_all(unpack(tables, settings), borrow(verdicts), 0, pair, reward, next_state, ends)
+    settings[STEPS] += 1
+
+
+def _act(tables: NDArray, settings: NDArray, seed: NDArray, request: NDArray) -> Iterator[int]:
+    """Epsilon-greedy. -1 if an argument is out of range, which Python would be slow to find."""
+    while True:
+        stage, state, action = request[0].stage, request[0].state, -1
+        if 0 <= stage < settings[STAGE_LIMIT] and 0 <= state < tables.shape[2]:
+            seed[0], action = act(unpack(tables, settings), stage, state, seed[0])
+        yield action
+
+
+def _update(tables: NDArray, settings: NDArray, seed: NDArray, request: NDArray) -> Iterator[bool]:
+    """False, with nothing changed, if an argument is out of range or the action unavailable."""
+    while True:
+        agent, step, n_stages = unpack(tables, settings), request[0], settings[STAGE_LIMIT]
+        is_valid = (
+            0 <= step.stage < n_stages
+            and 0 <= step.next_stage <= n_stages
+            and 0 <= step.state < tables.shape[2]
+            and 0 <= step.next_state < tables.shape[2]
+            and 0 <= step.action < agent.n_actions
+            and abs(step.reward) <= _LARGEST_REWARD
+            and agent.q[step.stage * agent.stride + step.state * agent.n_actions + step.action]
+            != -np.inf
+        )
+        if is_valid:
+            pair, done = step.state * agent.n_actions + step.action, step.done
+            done |= step.next_stage == n_stages
+            learn(agent, step.stage, pair, step.reward, step.next_state, step.next_stage, done)
+            settings[STEPS] += 1
+        yield is_valid
+
+
+def _update_and_act(
+    tables: NDArray, settings: NDArray, seed: NDArray, request: NDArray
+) -> Iterator[int]:
+    """Both at once, for a step within an episode that has one stage. It checks nothing."""
+    while True:
+        agent, step = unpack(tables, settings), request[0]
+        pair = step.state * agent.n_actions + step.action
+        learn(agent, 0, pair, step.reward, step.next_state, 0, False)
+        settings[STEPS] += 1
+        seed[0], action = act(agent, 0, step.next_state, seed[0])
+        yield action
 
 
 @cache
 def single_step(name: str) -> Callable[..., Any]:
-    """Machine code for one step from Python. It skips Numba's dispatch, and so checks no types."""
-    q, seed, verdicts = np.zeros((0, 0, 0)), np.zeros(0, np.uint64), np.zeros(0, VERDICT)
+    """The kernel of that name, compiled for the types of an example."""
+    agent, seed = (np.zeros((0, 0, 0, 0)), np.zeros(0)), np.zeros(0, np.uint64)
+    held, read_only = (*agent, seed, np.zeros(0, REQUEST)), np.zeros((0, 0, 0))
+    read_only.flags.writeable = False
     function, example = {
-        "choose": (_choose_one, (q, seed, False, 0, 0)),
-        "act": (_act, (q, seed, 0.0, 0, 0, 0)),
-        "update": (_update, (q, 0.0, 0.0, 0.0, 0, 0, 0, 0, 0.0, 0, 0, False)),
-        "update_all": (_update_all, (q, 0.0, 0.0, 0.0, verdicts, 0, 0.0, 0, False)),
+        "choose": (_choose, (read_only, seed, False, 0, 0)),
+        "update_all": (_update_all, (*agent, np.zeros(0, VERDICT), 0, 0.0, 0, False)),
+        "act": (_act, held),
+        "update": (_update, held),
+        "update_and_act": (_update_and_act, held),
     }[name]
-    return kernel(function, nogil=False).compile(tuple(map(typeof, example)))
+    return kernel(function, tuple(map(typeof, example)))
+
+
+def stepper(name: str, *arrays: NDArray) -> tuple[Callable[..., None], Iterator[Any]]:
+    """`ask` and `answers`, for an agent's tables, settings and random state.
+
+    `ask` takes the fields of REQUEST that this generator reads, and raises `struct.error` if they
+    are not numbers of the right kinds. Then `next(answers)` takes the step.
+    """
+    fields = {"act": "qq", "update": "qqqdqq?", "update_and_act": "8xqqdq"}[name]
+    request = np.zeros(1, REQUEST)
+    ask = partial(Struct(fields).pack_into, request.view(np.uint8).data, 0)
+    return ask, single_step(name)(*arrays, request)
