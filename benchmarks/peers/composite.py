@@ -187,6 +187,31 @@ def own_environments():
         )
 
 
+def machine_and_sequence():
+    """The patrol, once and for ever. The machine has a cost, so that every step takes an edge."""
+    sequence, office = fe.domains.office("patrol", slip=0.1), fe.domains.OFFICE
+    edges = [
+        (stage, *edge)
+        for stage, corner in enumerate("abcd")
+        for edge in [("*", "failure", 0), (corner, (stage + 1) % 4, 1), ("true", stage, -0.001)]
+    ]
+    events = {mark: office.states(mark) for mark in "abcd*"}
+    machine = fe.CompositeTask.from_machine(sequence.world, events, edges)
+
+    def train(task, seed):
+        agent = fe.EQLearner(108, 4, 4, initial_value=1, rng=seed)
+        return agent.train(task, steps=2_000_000).steps.sum(), agent.q_values
+
+    return by_step(
+        "`train` on a looping machine whose every step takes an edge",
+        partial(train, machine),
+        "Our own, on a sequence of sub-tasks",
+        partial(train, sequence),
+        lambda q: np.testing.assert_array_less(0, q[0, office.states("S")].max()),
+        target=0.7,
+    )
+
+
 def by_step(job, train, peer, rival, check, target, rounds=ROUNDS):
     """Each round has a new seed, or the processor would learn a short run's branches by heart."""
     times = [], []
@@ -301,6 +326,7 @@ def comparisons():
             target,
             rounds=3,
         )
+    yield machine_and_sequence()
     yield from own_environments()
     yield single_steps()
     yield sampling(5, 2)

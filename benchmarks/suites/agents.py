@@ -4,6 +4,7 @@ import gymnasium
 import numpy as np
 
 import fastelrl as fe
+from fastelrl.composite import Decay
 
 
 def errand(name):
@@ -34,6 +35,9 @@ class Sample:
 
     def time_sample(self, n_steps, side):
         self.mdp.sample(n_steps, horizon=50, rng=0)
+
+    def time_sample_a_plan_for_each_step(self, n_steps, side):
+        self.mdp.sample(n_steps, np.zeros((50, self.mdp.n_states), int), rng=0)
 
     def peakmem_sample(self, n_steps, side):
         self.mdp.sample(n_steps, horizon=50, rng=0)
@@ -132,6 +136,55 @@ class Composite:
 
     def peakmem_train(self, name):
         agent_for(self.task).train(self.task)
+
+
+class Machines:
+    params = ["orders", "gem"]
+    param_names = ["task"]
+
+    def setup(self, name):
+        self.task = self.build(name)
+        self.agent = agent_for(self.task)
+        for method in dir(self):
+            if method.startswith("time_"):
+                getattr(self, method)(name)
+
+    def build(self, name):
+        if name == "orders":
+            return fe.domains.office_loop(name, slip=0.1)
+        return fe.domains.craft(name, slip=0.1, repeat=True)
+
+    def train(self, steps=1_000_000, evaluate_every=None, **settings):
+        agent = agent_for(self.task, gamma=0.95, initial_value=2, **settings)
+        return agent.train(self.task, steps=steps, evaluate_every=evaluate_every)
+
+    def time_build(self, name):
+        self.build(name)
+
+    def time_to_mdp(self, name):
+        self.task.to_mdp(0.95)
+
+    def time_solve_composite(self, name):
+        fe.solve_composite(self.task, 0.95)
+
+    def time_train(self, name):
+        self.train()
+
+    def time_train_shared(self, name):
+        self.train(share_experience=True)
+
+    def time_train_by_visits(self, name):
+        self.train(alpha=Decay(1, 10, per="visit"))
+
+    def time_evaluate_100_times(self, name):
+        self.train(100_000, 1000)
+
+    def time_policy(self, name):
+        self.agent.policy()
+
+    def track_value(self, name):
+        settings = {"alpha": Decay(1, 10, per="visit"), "share_experience": True}
+        return float(self.train(evaluate_every=1_000_000, **settings).values[0])
 
 
 class ModelBased:

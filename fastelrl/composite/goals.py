@@ -1,4 +1,4 @@
-"""Which steps meet a sub-task, or fail the task."""
+"""Which steps meet a sub-task, a failure or a machine's event."""
 
 from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class _Arrival:
 
 
 @dataclass(frozen=True, eq=False)
-class _Deed:
+class _Action:
     pairs: Flags
 
     def __call__(self, state: Indices, action: Indices, next_state: Indices) -> Flags:
@@ -30,7 +30,7 @@ class _Deed:
 
 
 @dataclass(frozen=True, eq=False)
-class _Test:
+class _Function:
     name: str
     function: Callable[[int, int, int], Any]
 
@@ -46,7 +46,7 @@ class _Test:
 def read_goal(name: str, given: Any, shape: tuple[int, int], *, optional: bool = False) -> Goal:
     """From states or an (S,) mask of them, an (S, A) mask, or a function of a step."""
     if callable(given):
-        return _Test(name, given)
+        return _Function(name, given)
     array = checks.numeric_array(name, list(given) if isinstance(given, Set | Iterator) else given)
     if array.ndim >= 2:
         marked = checks.flag_array(name, array, shape)
@@ -57,4 +57,4 @@ def read_goal(name: str, given: Any, shape: tuple[int, int], *, optional: bool =
         marked[checks.index_array(name, array.ravel(), shape[0])] = True
     if not optional and not marked.any():
         raise ValueError(f"{name} is empty, so no route can finish it")
-    return _Deed(marked) if marked.ndim == 2 else _Arrival(marked)
+    return _Action(marked) if marked.ndim == 2 else _Arrival(marked)

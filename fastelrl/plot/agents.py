@@ -1,6 +1,6 @@
 """What agents have learned, and how fast."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from fastelrl import checks
 from fastelrl.domains.grids import FLOOR, HEADINGS, WALL, Grid
+from fastelrl.mdp.history import History
 from fastelrl.plot.canvas import axes_or_new
 
 if TYPE_CHECKING:
@@ -52,7 +53,7 @@ def episode_steps(steps: Mapping[str, ArrayLike], ax: "Axes | None" = None) -> "
     ax = axes_or_new(ax)
     for name, given in steps.items():
         runs = np.atleast_2d(checks.float_array(f"steps[{name!r}]", given))
-        mean, error = runs.mean(axis=0), runs.std(axis=0) / np.sqrt(max(len(runs) - 1, 1))
+        mean, error = _mean_and_error(runs)
         episodes = 1 + np.arange(len(mean))
         ax.plot(episodes, mean, label=name, linewidth=1)
         ax.fill_between(episodes, (mean - 2 * error).clip(1), mean + 2 * error, alpha=0.25)
@@ -60,3 +61,48 @@ def episode_steps(steps: Mapping[str, ArrayLike], ax: "Axes | None" = None) -> "
     ax.grid(alpha=0.3)
     ax.legend(frameon=False)
     return ax
+
+
+def policy_values(
+    histories: Mapping[str, History | Sequence[History]],
+    ax: "Axes | None" = None,
+    *,
+    optimum: float | None = None,
+) -> "Axes":
+    """The greedy policy's mean value against steps, in a band of two standard errors.
+
+    Args:
+        histories: For each method's name, what `train` returned with `evaluate_every`, once or
+            for each seed.
+        optimum: Drawn as a dashed line.
+    """
+    checks.instance_of("histories", histories, Mapping)
+    curves = {name: _evaluations(f"histories[{name!r}]", runs) for name, runs in histories.items()}
+    best = None if optimum is None else checks.real_number("optimum", optimum)
+    ax = axes_or_new(ax)
+    for name, (steps, values) in curves.items():
+        mean, error = _mean_and_error(np.where(np.isfinite(values), values, np.nan))
+        (line,) = ax.plot(steps, mean, label=name, linewidth=1)
+        band = mean - 2 * error, mean + 2 * error
+        ax.fill_between(steps, *band, color=line.get_color(), alpha=0.25, linewidth=0)
+    if best is not None:
+        ax.axhline(best, color="0.3", linestyle="--", linewidth=1, label="optimum")
+    ax.set(xlabel="Steps", ylabel="Value of the greedy policy")
+    ax.grid(alpha=0.3)
+    ax.legend(frameon=False)
+    return ax
+
+
+def _evaluations(name: str, given: History | Sequence[History]) -> tuple[np.ndarray, np.ndarray]:
+    """The steps at which all the runs were evaluated, and (runs, evaluations) values."""
+    runs = [given] if isinstance(given, History) else list(given)
+    for run in runs:
+        checks.instance_of(f"each of {name}", run, History)
+    steps = runs[0].evaluated_at if runs else None
+    if steps is None or not all(np.array_equal(np.asarray(r.evaluated_at), steps) for r in runs):
+        raise ValueError(f"{name} must hold runs with the same steps and evaluate_every")
+    return steps, np.array([run.values for run in runs])
+
+
+def _mean_and_error(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return runs.mean(axis=0), runs.std(axis=0) / np.sqrt(max(len(runs) - 1, 1))
