@@ -12,7 +12,7 @@ a change of practice any evidence.
 """
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
@@ -21,10 +21,9 @@ from fastelrl.lifelong.bayesian.constants import (
     CHANGE_EVIDENCE,
     CHANGE_VARIANCES,
     LEAST_SPREAD,
-    MOST_CONTRASTS,
     N_SCORES,
 )
-from fastelrl.lifelong.bayesian.indexing import Places
+from fastelrl.lifelong.bayesian.indexing import Places, run_starts
 from fastelrl.lifelong.bayesian.stack import Stack
 from fastelrl.lifelong.intake import Coding
 from fastelrl.mdp.counts import ENDING, Cells
@@ -39,8 +38,8 @@ def find_changes(periods: Sequence[Cells], coding: Coding, scorer: Scorer | None
         return []
     cells = Stack.of(list(periods))
     evidence = _plain_evidence(cells, coding)
-    if scorer:
-        evidence = _log_mean(np.array([evidence, _score_evidence(cells, *scorer(periods, cells))]))
+    if scorer and (scores := scorer(periods, cells))[0].size:
+        evidence = _log_mean(np.array([evidence, _score_evidence(cells, *scores)]))
     # The bar rises with the rows, or a task that is watched for ever would be split in the end.
     if _log_mean(evidence) < CHANGE_EVIDENCE + np.log1p(cells.n_rows.sum() / 1000):
         return []
@@ -49,47 +48,62 @@ def find_changes(periods: Sequence[Cells], coding: Coding, scorer: Scorer | None
     return [*find_changes(periods[:first], coding, scorer), first, *later]
 
 
-class _Contrasts(NamedTuple):
-    """D and V by (statistic, boundary, stratum), in units of a row's standard deviation."""
+class _Contrasts:
+    """D and V in units of a row's standard deviation, by statistic and entry.
 
-    sums: Floats
-    variances: Floats
-    pairs: Places  # of each stratum
+    An entry is a stratum in a period that has rows of it, and holds for the boundaries from the end
+    of that period to the stratum's next entry.
+    """
 
-    @classmethod
-    def of(cls, cells: Stack, strata: Places, values: Floats, slopes: Floats) -> Self:
+    def __init__(self, cells: Stack, strata: Places, values: Floats, slopes: Floats) -> None:
         """`values` are each statistic's mean in each cell, and `slopes` those by the reward."""
-        if not len(values):
-            return cls(empty := np.empty((0, cells.task[-1], 1)), empty, cells.pair[:1])
-        _, first, stratum = np.unique(strata, True, True)
-        n_periods, n_rows = cells.task[-1] + 1, np.bincount(stratum, cells.n_rows)
-        means = np.array([np.bincount(stratum, cells.n_rows * each) for each in values]) / n_rows
-        recurs = np.bincount(stratum, cells.task != cells.task[first][stratum]) > 0
-        kept = np.argsort(-n_rows * recurs, kind="stable")[: recurs.sum().clip(1, MOST_CONTRASTS)]
-        column = np.full(len(first), len(kept))
-        column[kept] = np.arange(len(kept))
-        places, size = column[stratum] * n_periods + cells.task, n_periods * len(kept)
+        self._n_periods = n_periods = int(cells.task[-1]) + 1
+        keys, first, entry = np.unique(strata * n_periods + cells.task, True, True)
+        self._period, self.pairs = cells.task[first], cells.pair[first]
+        starts = run_starts(keys // n_periods)
+        self._firsts, lengths = starts[:-1], np.diff(starts)
+        self.n_strata, stratum = len(lengths), np.arange(len(lengths)).repeat(lengths)
 
-        def so_far(weights: Floats) -> Floats:
-            sums = np.array([np.bincount(places, each, size)[:size] for each in weights])
-            return sums.reshape(len(weights), -1, n_periods).cumsum(axis=2).mT
+        def totals(by_cell: Floats) -> tuple[Floats, Floats]:
+            """By entry, and by stratum."""
+            sums = np.array([np.bincount(entry, each) for each in by_cell])
+            return sums, np.add.reduceat(sums, self._firsts, axis=1)
 
-        gaps = values - means[:, stratum]
-        n, sums = so_far(cells.n_rows[None]), so_far(cells.n_rows * gaps)
-        squares = so_far(cells.n_rows * gaps**2 + cells.scatter * slopes**2)
-        total, scatter = n[:, -1:], squares[:, -1:]
-        share, squares = n[:, :-1] / total, squares[:, :-1]
-        balance, freedom = share * (1 - share), np.maximum(total - 1, 1)
-        variances = (1 - 2 * share) * squares + (share**2 + 2 * balance) * scatter
+        def so_far(by_entry: Floats) -> Floats:
+            sums = by_entry.cumsum(axis=1)
+            return sums - (sums - by_entry)[:, self._firsts].repeat(lengths, axis=1)
+
+        n, n_rows = totals(cells.n_rows[None])
+        means = totals(cells.n_rows * values)[1] / n_rows
+        gaps = values - means[:, stratum[entry]]
+        squares, scatter = totals(cells.n_rows * gaps**2 + cells.scatter * slopes**2)
         # A stratum with few rows borrows the others' spread. Rounding, or a very small change in
         # what has no noise, is no evidence.
-        means = means[:, None, kept]
-        between = np.median(abs(means - np.median(means, axis=2, keepdims=True)), 2, keepdims=True)
+        between = np.median(abs(means - np.median(means, axis=1)[:, None]), axis=1)[:, None]
         floor = (LEAST_SPREAD * between) ** 2 + 1e-12 * means**2 + 1e-300
-        usual = np.sqrt(scatter / freedom).mean(axis=2, keepdims=True) ** 2
-        spread = (scatter + 2 * usual) / (total + 1) + floor
-        variances = (variances / (3 * freedom) + floor * balance) * (total / spread)
-        return cls(-sums[:, :-1] / np.sqrt(spread), variances, cells.pair[first[kept]])
+        freedom, has_spread = np.maximum(n_rows - 1, 1), n_rows[0] > 1
+        usual = (np.sqrt(scatter / freedom) @ has_spread / max(has_spread.sum(), 1)) ** 2
+        spread = (scatter + 2 * usual[:, None]) / (n_rows + 1) + floor
+        scatter, floor, spread = (
+            x.repeat(lengths, 1) for x in (scatter / spread, floor / spread, spread)
+        )
+        n_rows, freedom = n_rows[0, stratum], freedom[0, stratum]
+        share = so_far(n) / n_rows
+        balance = share * (1 - share)
+        variances = (1 - 2 * share) * so_far(squares / spread) + (share**2 + 2 * balance) * scatter
+        self.variances = np.maximum(variances / (3 * freedom) + floor * balance, 0) * n_rows
+        self.sums = -so_far(totals(cells.n_rows * gaps)[0] / np.sqrt(spread))
+
+    def by_boundary(self, terms: Floats, groups: Places | int = 0) -> Floats:
+        """(statistic, group, boundary): the sum of the strata's terms, which are 0 before any row."""
+        steps = np.diff(terms, prepend=0)
+        steps[:, self._firsts] = terms[:, self._firsts]
+        places, size = (
+            groups * self._n_periods + self._period,
+            (np.max(groups) + 1) * self._n_periods,
+        )
+        sums = np.array([np.bincount(places, each, size) for each in steps])
+        return sums.reshape(len(terms), -1, self._n_periods).cumsum(axis=2)[..., :-1]
 
 
 def _score_evidence(cells: Stack, scores: Floats, slopes: Floats) -> Floats:
@@ -98,35 +112,36 @@ def _score_evidence(cells: Stack, scores: Floats, slopes: Floats) -> Floats:
     scores = scores - cells.n_rows @ scores / n_rows
     scatter = scores.T * cells.n_rows @ scores + slopes.T * cells.scatter @ slopes
     information, directions = (each[..., -N_SCORES:] for each in np.linalg.eigh(scatter / n_rows))
-    found = _Contrasts.of(cells, 0 * cells.pair, (scores @ directions).T, (slopes @ directions).T)
+    found = _Contrasts(cells, 0 * cells.pair, (scores @ directions).T, (slopes @ directions).T)
     # Two tasks' latents differ with variance 2.
-    priors = (2 * information).clip(0, max(CHANGE_VARIANCES))[:, None, None]
-    return _in_half(_log_factors(found.sums, found.variances, priors)).sum(axis=(0, 2))
+    priors = (2 * information).clip(0, max(CHANGE_VARIANCES))[:, None]
+    return _in_share(_log_factors(found.sums, found.variances, priors), 0.5).sum(axis=0)[:-1]
 
 
 def _plain_evidence(cells: Stack, coding: Coding) -> Floats:
     """By boundary, of a change in all pairs alike, in some actions, in many pairs or in one."""
     steps = cells.pair * (coding.n_states + 1) + cells.outcome + 1
-    by_pair = np.vstack([cells.mean, _outcome_statistics(cells, steps, coding)])
-    tests = []
-    for strata, values in ((cells.pair, by_pair), (steps, cells.mean[None])):
-        sums, variances, pairs = _Contrasts.of(cells, strata, values, np.eye(len(values), 1))
-        action = pairs % coding.n_actions
-        by_action = np.equal.outer(action, np.unique(action)).astype(float)
-        for prior in CHANGE_VARIANCES:
-            each = _log_factors(sums @ by_action, variances @ by_action, prior)
-            tests += [_log_factors(sums.sum(2), variances.sum(2), prior), _in_half(each).sum(2)]
-        own = _log_factors(sums, variances, 1.0)
-        tests += [_in_half(own).sum(axis=2), _log_mean(own, 2)]
+    _, first, step = np.unique(steps, True, True)
+    by_pair = np.vstack([cells.mean, _outcome_statistics(cells, first, step, coding)])
+    priors, tests = np.reshape(CHANGE_VARIANCES, (-1, 1, 1, 1)), []
+    for strata, values in ((cells.pair, by_pair), (step, cells.mean[None])):
+        found = _Contrasts(cells, strata, values, np.eye(len(values), 1))
+        action = found.pairs % coding.n_actions
+        sums, variances = (found.by_boundary(x, action) for x in (found.sums, found.variances))
+        tests += [*_log_factors(sums.sum(axis=1), variances.sum(axis=1), priors[..., 0])]
+        tests += [*_in_share(_log_factors(sums, variances, priors), 0.5).sum(axis=2)]
+        own = _log_factors(found.sums, found.variances, max(CHANGE_VARIANCES))
+        for share in (0.5, 1 / (1 + found.n_strata)):
+            tests.append(found.by_boundary(_in_share(own, share))[:, 0])
     return _log_mean(np.vstack(tests))
 
 
-def _outcome_statistics(cells: Stack, steps: Places, coding: Coding) -> Floats:
+def _outcome_statistics(cells: Stack, first: Places, step: Places, coding: Coding) -> Floats:
     """For each cell: each column's step; whether it ends; and whether it is its pair's commonest
-    outcome or the next commonest, which needs no order among the states."""
+    outcome or the next commonest, which needs no order among the states. `step` numbers the
+    cells' pairs and outcomes in order, and `first` is a cell of each."""
     ends, state = cells.outcome == ENDING, cells.pair // coding.n_actions
     moves = coding.levels[:, np.where(ends, state, cells.outcome)] - coding.levels[:, state]
-    _, first, step = np.unique(steps, True, True)
     order = np.lexsort((-np.bincount(step, cells.n_rows), cells.pair[first]))
     rank = np.empty_like(order)
     rank[order] = np.arange(len(order)) - cells.pair[first].searchsorted(cells.pair[first])
@@ -134,15 +149,15 @@ def _outcome_statistics(cells: Stack, steps: Places, coding: Coding) -> Floats:
 
 
 def _log_factors(sums: Floats, variances: Floats, prior: Floats | float) -> Floats:
-    widened = 1 + prior * variances
+    widened = 1 + prior * np.maximum(variances, 0)
     return (prior * sums**2 / widened - np.log(widened)) / 2
 
 
-def _in_half(log_factors: Floats) -> Floats:
-    """For a change that is there with a chance of a half."""
-    return np.logaddexp(log_factors, 0) - np.log(2)
+def _in_share(log_factors: Floats, share: float) -> Floats:
+    """For a change that is there only with this chance."""
+    return np.logaddexp(log_factors + np.log(share), np.log1p(-share))
 
 
-def _log_mean(logs: Floats, axis: int = 0) -> Floats:
-    top = logs.max(axis=axis, keepdims=True)
-    return top.squeeze(axis) + np.log(np.exp(logs - top).mean(axis=axis))
+def _log_mean(logs: Floats) -> Floats:
+    top = logs.max(axis=0)
+    return top + np.log(np.exp(logs - top).mean(axis=0))

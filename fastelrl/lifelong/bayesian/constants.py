@@ -78,8 +78,8 @@ FEW_TASKS = 8  # under which a change in one does too
 CHANGE_EVIDENCE = 4.0  # that a split needs in a short log
 CHANGE_VARIANCES = 0.1, 1.0  # of a change that pairs share, as a share of a step's own variance
 LEAST_SPREAD = 0.03  # of a pair's rewards, as a share of that between pairs
-MOST_CONTRASTS = 1000  # the pairs with the most rows, which alone are compared
-MOST_PERIODS, KEPT_PERIODS = 44, 32  # of a task: at the first number they are merged to the second
+MOST_PERIODS, KEPT_PERIODS = 56, 24  # of a task: at the first number they are merged to the second
+OLD_PERIODS = 10  # of those, that are tested again only once the rows have grown by a quarter
 SETTLED_PERIODS = 12  # after a change, from which it is no longer moved or withdrawn
 MOST_REGIMES = 8  # of a task's past, that teach the basis apart
 

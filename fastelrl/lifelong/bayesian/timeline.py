@@ -15,6 +15,7 @@ from fastelrl.lifelong.bayesian.constants import (
     KEPT_PERIODS,
     MOST_PERIODS,
     MOST_REGIMES,
+    OLD_PERIODS,
     SETTLED_PERIODS,
 )
 from fastelrl.lifelong.count_store import NO_CELLS, pack_cells, unpack_cells
@@ -39,12 +40,14 @@ class Timeline:
     cells: Of all the task's rows.
     periods: Of those since the last settled change, the earliest first. None is empty.
     changes, past: As in `Regimes`, of the settled changes. Past a limit, the oldest are joined.
+    n_tested: The rows in `periods` when all were last tested for a change to settle.
     """
 
     cells: Cells
     periods: tuple[Cells, ...] = ()
     changes: tuple[int, ...] = ()
     past: tuple[Cells, ...] = ()
+    n_tested: int = 0
 
     def extended(self, cells: Cells, batches: Iterable[Cells], coding: Coding) -> "Timeline":
         """With these later periods, which bring all its rows to `cells`."""
@@ -54,7 +57,7 @@ class Timeline:
             if periods and _is_short(periods[-1], batch):
                 batch = joined([periods.pop(), batch])
             periods.append(batch)
-        return Timeline(cells, tuple(periods), kept.changes, kept.past)
+        return Timeline(cells, tuple(periods), kept.changes, kept.past, kept.n_tested)
 
     def regimes(self, places: Sequence[int] = ()) -> Regimes:
         """With a change before each of these periods, besides the settled ones."""
@@ -76,23 +79,28 @@ class Timeline:
 
         Nothing may wait for a basis here, so only the plain tests are used.
         """
-        places = find_changes(self.periods, coding, None)
-        settled = [place for place in places if place <= len(self.periods) - SETTLED_PERIODS]
-        changes, past = self.regimes(settled)[:2]
+        sizes = [each["count"].sum() for each in self.periods]
+        ages = np.cumsum([0, *sizes[::-1]])[::-1]
+        # The oldest periods have the most cells, and are seldom joined.
+        is_due = ages[0] > 1.25 * self.n_tested
+        first = 0 if is_due else OLD_PERIODS
+        places = [first + each for each in find_changes(self.periods[first:], coding, None)]
+        settled = [place for place in places if place <= len(sizes) - SETTLED_PERIODS]
+        changes, past = self.regimes(settled)[:2] if settled else (self.changes, self.past)
         if len(past) > MOST_REGIMES:
             past = joined(past[: 1 - MOST_REGIMES]), *past[1 - MOST_REGIMES :]
-        ages = np.cumsum([0, *(each["count"].sum() for each in self.periods[::-1])])[::-1].tolist()
+        # This scale is bounded, so the number of old periods does not grow with the rows.
+        scale = ((ages + 10 * np.median(sizes[-SETTLED_PERIODS:])) ** -0.5).tolist()
         edges = list(range(max(settled, default=0), len(ages)))
+        spans = [np.inf if e in places else scale[e + 1] - scale[e - 1] for e in edges[1:-1]]
         while len(edges) > KEPT_PERIODS + 1:
-            spans = [
-                (ages[before] + PERIOD_ROWS) / (ages[after] + PERIOD_ROWS)
-                if edge not in places
-                else np.inf
-                for before, edge, after in zip(edges, edges[1:], edges[2:], strict=False)
-            ]
-            del edges[1 + spans.index(min(spans))]
+            at = spans.index(min(spans))
+            del edges[at + 1], spans[at]
+            for n in range(max(at - 1, 0), min(at + 1, len(spans))):
+                spans[n] = max(spans[n], scale[edges[n + 2]] - scale[edges[n]])
         periods = tuple(joined(self.periods[a:b]) for a, b in pairwise(edges))
-        return Timeline(self.cells, periods, changes, past)
+        n_tested = 0 if settled else int(ages[0]) if is_due else self.n_tested
+        return Timeline(self.cells, periods, changes, past, n_tested)
 
 
 def joined(parts: Sequence[Cells]) -> Cells:
@@ -109,7 +117,10 @@ def pack_timelines(timelines: Mapping[Task, Timeline]) -> State:
     """For saving, those that say more than their `cells`."""
     long = {task: each for task, each in timelines.items() if len(each.periods) > 1 or each.changes}
     parts = [cells for each in long.values() for cells in (*each.past, *each.periods)]
-    lines = [(task, each.changes, len(each.past), len(each.periods)) for task, each in long.items()]
+    lines = [
+        (task, each.changes, each.n_tested, len(each.past), len(each.periods))
+        for task, each in long.items()
+    ]
     return {"timelines": {"tasks": lines, **pack_cells(parts)}} if long else {}
 
 
@@ -120,10 +131,12 @@ def unpack_timelines(
     timelines = {task: Timeline(own, (own,) if len(own) else ()) for task, own in cells.items()}
     if saved := state.get("timelines"):
         parts = iter(unpack_cells(saved, coding.n_states, coding.n_actions))
-        for name, changes, *sizes in saved["tasks"]:
+        for name, changes, n_tested, *sizes in saved["tasks"]:
             past, periods = (tuple(next(parts, NO_CELLS) for _ in range(n)) for n in sizes)
             task = known_task(name, cells)
             if not periods or not all(map(len, past + periods)):
                 raise ValueError(f"task {task!r} has a period without rows")
-            timelines[task] = Timeline(cells[task], periods, tuple(map(int, changes)), past)
+            timelines[task] = Timeline(
+                cells[task], periods, tuple(map(int, changes)), past, int(n_tested)
+            )
     return timelines
