@@ -124,7 +124,10 @@ class Rewards:
         level, scale = self.slots.part.level, self._units.scale or np.inf
         variance = level.noise[self.slots.steps.action[slot]] + level.by_step + level.by_pair
         slopes = self.slots.basis[slot] / (variance * scale)[:, None]
-        return np.array([slopes * (rewards - self.mean[slot])[:, None], slopes])
+        # A cell that has won no lottery would otherwise fall short by what one pays on average.
+        gaps = rewards - self.mean[slot]
+        gaps += self._extra[slot] * (abs(gaps + self._extra[slot]) < abs(gaps))
+        return np.array([slopes * gaps[:, None], slopes])
 
     def draw(self, latents: Floats, mix: np.ndarray, rng: np.random.Generator) -> Floats:
         slots = self.slots

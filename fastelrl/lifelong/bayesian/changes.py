@@ -22,6 +22,7 @@ from fastelrl.lifelong.bayesian.constants import (
     CHANGE_VARIANCES,
     LEAST_SPREAD,
     N_SCORES,
+    SHOCK_LENGTH,
 )
 from fastelrl.lifelong.bayesian.indexing import Places, run_starts
 from fastelrl.lifelong.bayesian.stack import Stack
@@ -91,19 +92,33 @@ class _Contrasts:
         share = so_far(n) / n_rows
         balance = share * (1 - share)
         variances = (1 - 2 * share) * so_far(squares / spread) + (share**2 + 2 * balance) * scatter
-        self.variances = np.maximum(variances / (3 * freedom) + floor * balance, 0) * n_rows
-        self.sums = -so_far(totals(cells.n_rows * gaps)[0] / np.sqrt(spread))
+        variances = np.maximum(variances / (3 * freedom) + floor * balance, 0) * n_rows
+        sums = totals(cells.n_rows * gaps)[0] / np.sqrt(spread)
+        by_period = self._summed(sums), self._summed(n * scatter / n_rows)
+        self.sums, self.variances = -so_far(sums), variances
+        self.sums /= np.sqrt(_dispersion(*by_period))
 
     def by_boundary(self, terms: Floats, groups: Places | int = 0) -> Floats:
         """(statistic, group, boundary): the sum of the strata's terms, which are 0 before any row."""
         steps = np.diff(terms, prepend=0)
         steps[:, self._firsts] = terms[:, self._firsts]
-        places, size = (
-            groups * self._n_periods + self._period,
-            (np.max(groups) + 1) * self._n_periods,
-        )
-        sums = np.array([np.bincount(places, each, size) for each in steps])
-        return sums.reshape(len(terms), -1, self._n_periods).cumsum(axis=2)[..., :-1]
+        return self._summed(steps, groups).cumsum(axis=2)[..., :-1]
+
+    def _summed(self, terms: Floats, groups: Places | int = 0) -> Floats:
+        places, n_groups = groups * self._n_periods + self._period, np.max(groups) + 1
+        sums = [np.bincount(places, each, n_groups * self._n_periods) for each in terms]
+        return np.reshape(sums, (len(terms), n_groups, -1))
+
+
+def _dispersion(sums: Floats, variances: Floats) -> Floats:
+    """How many times more a statistic varies over time than it would if rows were independent, from
+    its sum and that sum's variance in each period. Passing shocks, such as weather, are no change.
+    """
+    early, late = variances[..., :-1], variances[..., 1:]
+    jumps = (sums[..., :-1] * late - sums[..., 1:] * early) ** 2
+    jumps = np.sort(jumps / (early * late * (early + late) + 1e-9))
+    n_kept = jumps.shape[2] * 9 // 10  # the largest may be changes
+    return np.maximum(1 + SHOCK_LENGTH * (jumps[..., :n_kept].sum(axis=2) / max(n_kept, 1) - 1), 1)
 
 
 def _score_evidence(cells: Stack, scores: Floats, slopes: Floats) -> Floats:

@@ -77,6 +77,7 @@ FEW_TASKS = 8  # under which a change in one does too
 # Changes
 CHANGE_EVIDENCE = 4.0  # that a split needs in a short log
 CHANGE_VARIANCES = 0.1, 1.0  # of a change that pairs share, as a share of a step's own variance
+SHOCK_LENGTH = 4.0  # periods, of which neighbouring ones show only a share of a shock
 LEAST_SPREAD = 0.03  # of a pair's rewards, as a share of that between pairs
 MOST_PERIODS, KEPT_PERIODS = 56, 24  # of a task: at the first number they are merged to the second
 OLD_PERIODS = 10  # of those, that are tested again only once the rows have grown by a quarter
