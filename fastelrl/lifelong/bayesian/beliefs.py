@@ -116,8 +116,14 @@ class Rewards:
 
     @property
     def cell_evidence(self) -> float:
-        """What turns the density of cells' means and scatters into that of their rows."""
-        return float(-np.log(np.maximum(self._rows.n_rows, 1)).sum() / 2)
+        """What turns the density of cells' means and scatters into that of their rows.
+
+        It also takes out the floor under `by_step`, by which any two tasks with the same exact
+        rewards would look like one.
+        """
+        level, n = self.slots.part.level, np.maximum(self._rows.n_rows, 1)
+        variance = level.noise[self._rows.action] / n + level.by_step
+        return float(-np.log(n * (1 - level.least / variance)).sum() / 2)
 
     def scores(self, slot: Places, rewards: Floats) -> Floats:
         """As `Posterior.scores`, of cells in these slots with these mean rewards."""
