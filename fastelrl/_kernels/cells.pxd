@@ -1,5 +1,6 @@
-cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
+
+from fastelrl._kernels.arrays cimport data_of
 
 
 # What a task's rows say about one outcome of one pair. Arrays of cells are sorted by key.
@@ -11,9 +12,9 @@ cdef struct Cell:
     double scatter   # the rewards' sum of squared deviations from that mean
 
 
-cdef inline Cell* cells_of(cnp.ndarray array) noexcept:
+cdef inline Cell* cells_of(array) except? NULL:
     # A typed memoryview would parse the record format on every call, which takes microseconds.
-    return <Cell*>cnp.PyArray_DATA(array)
+    return <Cell*>data_of(array)
 
 
 cdef inline int64_t key_of(const Cell* cell) noexcept nogil:

@@ -6,14 +6,13 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
+from fastelrl._kernels.arrays cimport doubles, ints
 from fastelrl._kernels.lanes cimport prefetch
 from fastelrl._kernels.simd cimport wide_int, wide_void
 
 
 cdef enum:
     KEYS_AT_ONCE = 512
-
-cnp.import_array()
 
 CELL = np.dtype(
     [("pair", "i4"), ("outcome", "i4"), ("count", "f8"), ("mean", "f8"), ("scatter", "f8")]
@@ -43,7 +42,7 @@ cdef inline Cell closed(Tally tally, int32_t pair, int32_t outcome) noexcept nog
     return Cell(pair, outcome, tally.count, tally.first + shift, scatter)
 
 
-cdef struct Rows:
+cdef struct LogColumns:
     const int32_t* state
     const int32_t* action
     const int32_t* next_state
@@ -54,7 +53,7 @@ cdef struct Rows:
     uint32_t n_actions
 
 
-cdef wide_int write_keys(Rows rows, Py_ssize_t start, Py_ssize_t n, uint64_t* keys) noexcept nogil:
+cdef wide_int write_keys(LogColumns rows, Py_ssize_t start, Py_ssize_t n, uint64_t* keys) noexcept nogil:
     """pair * (S + 1) + outcome + 1 for n rows. False if an index is out of range."""
     cdef Py_ssize_t i
     cdef uint32_t state, action, successor, outside = 0
@@ -67,11 +66,11 @@ cdef wide_int write_keys(Rows rows, Py_ssize_t start, Py_ssize_t n, uint64_t* ke
 
 
 cdef wide_void add_rewards(
-    Rows rows, Py_ssize_t start, Py_ssize_t n, const uint64_t* keys, Tally* table
+    LogColumns rows, Py_ssize_t start, Py_ssize_t n, const uint64_t* keys, Tally* table
 ) noexcept nogil:
     cdef Py_ssize_t i, ahead
     for i in range(n):
-        if i % 8 == 0:  # this loop leaves the memory bus idle, so it fetches the next rows
+        if i % 8 == 0:  # the next rows load while this loop waits on the table
             ahead = start + n + i
             prefetch(rows.state + ahead)
             prefetch(rows.action + ahead)
@@ -84,24 +83,16 @@ cdef wide_void add_rewards(
 cdef double NO_REWARD = 0
 
 
-def tally(
-    cnp.ndarray state,
-    cnp.ndarray action,
-    cnp.ndarray reward,
-    cnp.ndarray next_state,
-    cnp.ndarray terminated,
-    Py_ssize_t n_states,
-    Py_ssize_t n_actions,
-):
+def tally(state, action, reward, next_state, terminated, Py_ssize_t n_states, Py_ssize_t n_actions):
     """The rows' cells, or None if an index is out of range. reward may be None."""
     cdef const double* rewards = &NO_REWARD
     if reward is not None:
-        rewards = <double*>cnp.PyArray_DATA(reward)
-    cdef Rows rows = Rows(
-        <int32_t*>cnp.PyArray_DATA(state),
-        <int32_t*>cnp.PyArray_DATA(action),
-        <int32_t*>cnp.PyArray_DATA(next_state),
-        <uint8_t*>cnp.PyArray_DATA(terminated),
+        rewards = doubles(reward)
+    cdef LogColumns rows = LogColumns(
+        ints(state),
+        ints(action),
+        ints(next_state),
+        <uint8_t*>data_of(terminated),
         rewards,
         reward is not None,
         n_states,
@@ -110,8 +101,8 @@ def tally(
     return _tally(rows, 0, len(state))
 
 
-cdef object _tally(Rows rows, Py_ssize_t start, Py_ssize_t stop):
-    """Halves the rows until a part is quick to count, so that Ctrl-C is heard between parts."""
+cdef object _tally(LogColumns rows, Py_ssize_t start, Py_ssize_t stop):
+    """Halves the rows until a part is quick to count, and checks for Ctrl-C between parts."""
     cdef Py_ssize_t n = stop - start, middle = start + n // 2
     cdef uint64_t n_keys = <uint64_t>rows.n_states * rows.n_actions * (rows.n_states + <uint64_t>1)
     cdef int row_bits = min(22, 64 - (<object>n_keys).bit_length())
@@ -124,9 +115,9 @@ cdef object _tally(Rows rows, Py_ssize_t start, Py_ssize_t stop):
     return None if first is None or second is None else merge(first, second)
 
 
-cdef object _tally_in_table(Rows rows, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t n_keys):
+cdef object _tally_in_table(LogColumns rows, Py_ssize_t start, Py_ssize_t stop, Py_ssize_t n_keys):
     """A tally is as large as a cell, so the table is then packed where it lies."""
-    cdef cnp.ndarray result = np.zeros(n_keys, CELL)
+    result = np.zeros(n_keys, CELL)
     cdef Cell* cells = cells_of(result)
     cdef Tally* table = <Tally*>cells
     cdef Tally tally
@@ -152,14 +143,14 @@ cdef object _tally_in_table(Rows rows, Py_ssize_t start, Py_ssize_t stop, Py_ssi
     return result if start == stop else None
 
 
-cdef object _tally_by_sorting(Rows rows, Py_ssize_t start, Py_ssize_t stop, int row_bits):
+cdef object _tally_by_sorting(LogColumns rows, Py_ssize_t start, Py_ssize_t stop, int row_bits):
     """Sorts (key, row) packed in one word, which NumPy does with vector instructions."""
     cdef Py_ssize_t n = stop - start, i, n_cells = 0
     cdef uint64_t key, row_mask = (<uint64_t>1 << row_bits) - 1, width = rows.n_states + 1
-    cdef cnp.ndarray storage = np.empty(n, np.uint64)
+    storage = np.empty(n, np.uint64)
     cdef uint64_t[::1] packed = storage
     cdef double[::1] rewards = np.empty(n)
-    if not write_keys(rows, start, n, <uint64_t*>cnp.PyArray_DATA(storage)):
+    if not write_keys(rows, start, n, <uint64_t*>data_of(storage)):
         return None
     for i in range(n):
         packed[i] = packed[i] << row_bits | i
@@ -168,7 +159,7 @@ cdef object _tally_by_sorting(Rows rows, Py_ssize_t start, Py_ssize_t stop, int 
         for i in range(n):
             rewards[i] = rows.reward[(start + (packed[i] & row_mask)) * rows.reward_step]
             n_cells += i == 0 or packed[i] >> row_bits != packed[i - 1] >> row_bits
-    cdef cnp.ndarray result = np.empty(n_cells, CELL)
+    result = np.empty(n_cells, CELL)
     cdef Cell* cell = cells_of(result)
     cdef Tally run
     with nogil:
@@ -184,10 +175,10 @@ cdef object _tally_by_sorting(Rows rows, Py_ssize_t start, Py_ssize_t stop, int 
     return result
 
 
-def merge(cnp.ndarray first, cnp.ndarray second):
+def merge(first, second):
     """The cells of both sets of rows together."""
     cdef Py_ssize_t n_first = len(first), n_second = len(second), i = 0, j = 0, n = 0
-    cdef cnp.ndarray result = np.empty(n_first + n_second, CELL)
+    result = np.empty(n_first + n_second, CELL)
     cdef const Cell* a = cells_of(first)
     cdef const Cell* b = cells_of(second)
     cdef Cell* out = cells_of(result)
@@ -207,15 +198,16 @@ def merge(cnp.ndarray first, cnp.ndarray second):
     return result
 
 
-def has_ending(cnp.ndarray cells):
+def has_ending(cells):
+    cdef const Cell* cell = cells_of(cells)
     cdef Py_ssize_t i
     for i in range(len(cells)):
-        if cells_of(cells)[i].outcome < 0:
+        if cell[i].outcome < 0:
             return True
     return False
 
 
-def tabulate(cnp.ndarray cells, Py_ssize_t n_pairs):
+def tabulate(cells, Py_ssize_t n_pairs):
     """The successors as CSR data, indices and indptr; then endings, visits and reward sums."""
     cdef const Cell* cell = cells_of(cells)
     cdef Py_ssize_t n = len(cells), i, pair, n_entries = 0

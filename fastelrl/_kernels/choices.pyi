@@ -2,5 +2,5 @@ from numpy.typing import NDArray as Array
 
 def softmax(starts: Array, logits: Array) -> Array: ...
 def dirichlet_multinomial(
-    starts: Array, chance: Array, count: Array, strength: tuple[float, float], odd_share: float
+    starts: Array, chance: Array, count: Array, strengths: tuple[float, float], odd_share: float
 ) -> tuple[float, Array, Array, Array, Array]: ...

@@ -38,14 +38,15 @@ cdef inline (double, double) _rising(double x, double n) noexcept:
 
 
 def dirichlet_multinomial(
-    Places starts, Vector chance, Vector count, (double, double) strength, double odd_share,
+    Places starts, Vector chance, Vector count, strengths, double odd_share,
 ):
-    """Counts whose own chances are Dirichlet about `chance`, with the first `strength`, or in a
+    """Counts whose own chances are Dirichlet about `chance`, with the first strength, or in a
     share of odd groups with the second.
 
     Returns the log-likelihood; its gradient by the logits, and their weights in P; and for each
     group its chance of being odd, and its derivative by the log of the first strength.
     """
+    cdef double strength = strengths[0], odd_strength = strengths[1]
     cdef Py_ssize_t n_groups = len(starts) - 1, group, i
     cdef double[::1] gradient = np.zeros(len(chance)), w = np.empty(len(chance))
     cdef double[::1] odd = np.full(n_groups, odd_share), by_strength = np.zeros(n_groups)
@@ -61,21 +62,21 @@ def dirichlet_multinomial(
                 gradient[i] = count[i] - w[i]
                 fit += log(chance[i]) if count[i] > 0 else 0
             continue
-        term, slope = _rising(strength[0], n)
-        usual_fit, odd_fit = -term, prior_odds - _rising(strength[1], n)[0]
+        term, slope = _rising(strength, n)
+        usual_fit, odd_fit = -term, prior_odds - _rising(odd_strength, n)[0]
         by_strength[group] = -slope
         for i in range(starts[group], starts[group + 1]):
             w[i] = 0
             if count[i] > 0:
-                term, gradient[i] = _rising(strength[0] * chance[i], count[i])
+                term, gradient[i] = _rising(strength * chance[i], count[i])
                 usual_fit, by_strength[group] = usual_fit + term, by_strength[group] + gradient[i]
-                term, w[i] = _rising(strength[1] * chance[i], count[i])
+                term, w[i] = _rising(odd_strength * chance[i], count[i])
                 odd_fit += term
         term = exp(-fabs(usual_fit - odd_fit))
         odd[group] = (term if usual_fit > odd_fit else 1) / (1 + term)
         fit += usual_share + max(usual_fit, odd_fit) + log1p(term)
         by_strength[group] *= 1 - odd[group]
-        tables, mixed = 0, strength[0] + odd[group] * (strength[1] - strength[0])
+        tables, mixed = 0, strength + odd[group] * (odd_strength - strength)
         for i in range(starts[group], starts[group + 1]):
             gradient[i] += odd[group] * (w[i] - gradient[i])
             tables += gradient[i]

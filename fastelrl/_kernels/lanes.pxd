@@ -15,9 +15,7 @@ cdef extern from *:
     #define FE_TRANSPOSED(rows, i) ((fe_lanes){rows[0][i], rows[1][i], rows[2][i], rows[3][i]})
     #define FE_GATHERED(v, at) ((fe_lanes){v[(at)[0]], v[(at)[1]], v[(at)[2]], v[(at)[3]]})
     #define FE_PREFETCH(address) __builtin_prefetch(address)
-    /* A helper is compiled for wide vectors only if it is inlined into a wide function. */
-    #undef CYTHON_INLINE
-    #define CYTHON_INLINE inline __attribute__((always_inline))
+    #define FE_SCALAR() __asm__("")
     #else
     typedef double fe_lanes;
     #define FE_WIDTH 1
@@ -26,6 +24,7 @@ cdef extern from *:
     #define FE_TRANSPOSED(rows, i) (rows[0][i])
     #define FE_GATHERED(v, at) (v[(at)[0]])
     #define FE_PREFETCH(address)
+    #define FE_SCALAR()
     #endif
     #define FE_ZEROS ((fe_lanes){0})
     #define FE_LOAD(address) (*(const fe_lanes*)(address))
@@ -48,3 +47,5 @@ cdef extern from *:
     # v at each of WIDTH places
     Lanes gathered "FE_GATHERED" (const double* v, const int32_t* at) noexcept nogil
     void prefetch "FE_PREFETCH" (const void* address) noexcept nogil
+    # Keeps a loop of a few steps from being vectorised, which would make it three times as slow.
+    void scalar "FE_SCALAR" () noexcept nogil

@@ -1,17 +1,17 @@
 """argmin_s  s'Gs - 2 q's + penalty |s|_1, by coordinate descent, to the optimality conditions.
 
-Cyclic sweeps are fastest where many columns are nearly orthogonal, and hopeless where they are
+Cyclic sweeps are fastest where many columns are nearly orthogonal, and very slow where they are
 nearly parallel. So the general method is greedy and exact: the coordinate that most violates the
 conditions moves, and those on the support move with it so that they stay optimal. One that reaches
 zero on the way leaves the support.
 """
 
-from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport fabs, sqrt
 from libc.stdlib cimport free, malloc
 from libc.string cimport memcpy
 
-from fastelrl._kernels.simd cimport wide_void
+from fastelrl._kernels.interrupts cimport check_interrupt
+from fastelrl._kernels.simd cimport wide_int, wide_void, widest_void
 from fastelrl._kernels.vectors cimport axpy, on_cache_line, triangle
 
 cdef double ROUNDING = 1e-14
@@ -49,27 +49,23 @@ def solve_stack(
 
     A single gram serves all the problems.
     """
-    cdef Py_ssize_t problem, n = linear.shape[1], heard = 1 + 2_000_000 // (n * n * n + 100)
+    cdef Py_ssize_t problem, n = linear.shape[1], work = 0
     cdef int status = OPTIMAL
-    cdef bint sound
     cdef const double* G
     with nogil:
         for problem in range(linear.shape[0]):
             G = &gram[problem if gram.shape[0] > 1 else 0, 0, 0]
-            _inspect(G, &linear[problem, 0], n, &sound)
             status = MALFORMED
-            if sound:
+            if _is_well_formed(G, &linear[problem, 0], n):
                 status = minimise(G, &linear[problem, 0], penalty[problem], n, &out[problem, 0])
             if status != OPTIMAL:
                 break
-            if problem % heard == heard - 1:
-                with gil:
-                    PyErr_CheckSignals()
+            check_interrupt(&work, n * n * n + 500)
     return (-1 if status == OPTIMAL else problem), status
 
 
-cdef wide_void _inspect(const double* G, const double* q, Py_ssize_t n, bint* sound) noexcept nogil:
-    """Finite and symmetric, with no negative diagonal: one pass that NumPy needs five for."""
+cdef wide_int _is_well_formed(const double* G, const double* q, Py_ssize_t n) noexcept nogil:
+    """Finite and symmetric, with no negative diagonal."""
     cdef Py_ssize_t i, j, bad = 0
     cdef double largest = 0
     for i in range(n):
@@ -78,7 +74,7 @@ cdef wide_void _inspect(const double* G, const double* q, Py_ssize_t n, bint* so
     for i in range(n):
         for j in range(i):
             bad |= not fabs(G[i * n + j] - G[j * n + i]) <= 1e-6 * largest
-    sound[0] = bad == 0
+    return bad == 0
 
 
 cdef int minimise(
@@ -89,7 +85,7 @@ cdef int minimise(
         raise MemoryError()
     cdef double* memory = on_cache_line(allocation)
     cdef Solver solver
-    cdef Py_ssize_t j
+    cdef Py_ssize_t j, work = 0
     solver.n, solver.G, solver.threshold, solver.s = n, G, penalty / 2, s
     solver.slope, solver.weight, solver.unit = memory, memory + n, memory + 2 * n
     solver.shift, solver.support = memory + 3 * n, <Py_ssize_t*>(memory + 4 * n)
@@ -105,10 +101,8 @@ cdef int minimise(
         if _suits_sweeps(&solver):
             _sweep(&solver, q)
         while not solver.finished:
-            _descend(&solver, 1 + 20_000_000 // (n * n))
-            if not solver.finished:
-                with gil:
-                    PyErr_CheckSignals()
+            _descend(&solver)
+            check_interrupt(&work, n * n)
         return solver.status
     finally:
         free(allocation)
@@ -123,19 +117,20 @@ cdef bint _suits_sweeps(const Solver* solver) noexcept nogil:
     return 50 <= n <= 2000 and total < 0.2 * n
 
 
-cdef wide_void _sweep(Solver* solver, const double* q) noexcept nogil:
+# AVX-512 is 1.2 times as fast at 100 columns.
+cdef widest_void _sweep(Solver* solver, const double* q) noexcept nogil:
     """Cyclic descent for as long as it converges quickly. If it stops short, all is as before."""
     cdef Py_ssize_t j, n = solver.n
     cdef double* s = solver.s
-    cdef double pull, step, moved, first_moved = 0, allowed = 0
+    cdef double target, step, moved, first_moved = 0, allowed = 0
     while True:
         moved = 0
         for j in range(n):
-            pull = solver.slope[j] + solver.G[j * n + j] * s[j]
-            if s[j] == 0 and fabs(pull) <= solver.threshold:
+            target = solver.slope[j] + solver.G[j * n + j] * s[j]
+            if s[j] == 0 and fabs(target) <= solver.threshold:
                 continue
-            pull -= min(max(pull, -solver.threshold), solver.threshold)
-            step = pull * (solver.unit[j] * solver.unit[j]) - s[j]
+            target -= min(max(target, -solver.threshold), solver.threshold)
+            step = target * (solver.unit[j] * solver.unit[j]) - s[j]
             s[j] += step
             axpy(-step, solver.G + j * n, solver.slope, n)
             moved += fabs(step) * solver.G[j * n + j] * solver.unit[j]
@@ -151,18 +146,17 @@ cdef wide_void _sweep(Solver* solver, const double* q) noexcept nogil:
         s[j], solver.slope[j] = 0, q[j]
 
 
-cdef wide_void _descend(Solver* solver, Py_ssize_t n_entries) noexcept nogil:
-    cdef Py_ssize_t entry, j, worst
-    cdef double violation, largest
-    for entry in range(n_entries):
-        worst, largest = -1, ROUNDING * solver.scale
-        for j in range(solver.n):
-            violation = (fabs(solver.slope[j]) - solver.threshold) * solver.weight[j]
-            if violation > largest:
-                worst, largest = j, violation
-        if worst < 0 or solver.status == INDEFINITE or solver.status == STALLED:
-            solver.finished = True
-            return
+cdef void _descend(Solver* solver) noexcept nogil:
+    """One greedy step, on the coordinate that most violates the optimality conditions."""
+    cdef Py_ssize_t j, worst = -1
+    cdef double violation, largest = ROUNDING * solver.scale
+    for j in range(solver.n):
+        violation = (fabs(solver.slope[j]) - solver.threshold) * solver.weight[j]
+        if violation > largest:
+            worst, largest = j, violation
+    if worst < 0 or solver.status == INDEFINITE or solver.status == STALLED:
+        solver.finished = True
+    else:
         _enter(solver, worst)
 
 

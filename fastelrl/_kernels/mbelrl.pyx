@@ -8,20 +8,18 @@ reached is alone in the lump, and stays there.
 
 import numpy as np
 
-cimport numpy as cnp
-from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport exp, log1p, sqrt
 from libc.stdint cimport int32_t
 from libc.stdlib cimport free
 from libc.string cimport memcpy, memset
 
+from fastelrl._kernels.arrays cimport ints
 from fastelrl._kernels.cells cimport Cell, cells_of, end_of_pair
+from fastelrl._kernels.interrupts cimport check_interrupt
 from fastelrl._kernels.slots cimport Slots
 from fastelrl._kernels.system cimport Block, System, block_length, slab_length
 from fastelrl._kernels.terms cimport Terms, terms_length
 from fastelrl._kernels.vectors cimport triangle
-
-cnp.import_array()
 
 
 cdef inline Py_ssize_t coordinate(Slots slots, Py_ssize_t slot, Py_ssize_t m) noexcept nogil:
@@ -80,14 +78,14 @@ cdef void pair_terms(
 def transition_terms(
     System system,
     Slots slots,
-    cnp.ndarray cells,
-    cnp.ndarray slot_of_cell,
+    cells,
+    slot_of_cell,
     Py_ssize_t n_outcomes,
     double prior_count,
 ):
     """A task's Terms in the blocks as they now stand, which `make_room` has fitted to it."""
     cdef const Cell* cell = cells_of(cells)
-    cdef const int32_t* slot = <int32_t*>cnp.PyArray_DATA(slot_of_cell)
+    cdef const int32_t* slot = ints(slot_of_cell)
     cdef Py_ssize_t n = len(cells), start = 0, end, i, m, n_blocks = 0, n_numbers = 0, index
     cdef double n_rows = total_count(cell, n)
     cdef Terms terms = Terms()
@@ -111,7 +109,7 @@ def transition_terms(
     return terms
 
 
-def dense_terms(cnp.ndarray cells, double prior_count, double[:, ::1] theta, double[:, :, ::1] D):
+def dense_terms(cells, double prior_count, double[:, ::1] theta, double[:, :, ::1] D):
     """Fills zeroed theta and D with a coordinate for every outcome, the ending last."""
     cdef const Cell* cell = cells_of(cells)
     cdef Py_ssize_t n = len(cells), m = theta.shape[1], start, end = 0, i, j, pair
@@ -131,7 +129,7 @@ def dense_terms(cnp.ndarray cells, double prior_count, double[:, ::1] theta, dou
                     D[pair, i, j] = D[pair, j, i] = data[2 * m + triangle(i) + j]
 
 
-def reward_terms(cnp.ndarray cells):
+def reward_terms(cells):
     """theta is each visited pair's mean reward, and D is n_sa / n."""
     cdef const Cell* cell = cells_of(cells)
     cdef Py_ssize_t n = len(cells), start, end = 0, i, n_blocks = 0, index
@@ -153,7 +151,7 @@ def reward_terms(cnp.ndarray cells):
     return terms
 
 
-def bytes_needed(System system, Slots slots, cnp.ndarray cells, Py_ssize_t n_outcomes):
+def bytes_needed(System system, Slots slots, cells, Py_ssize_t n_outcomes):
     """The system's memory after `make_room`, with that of solving its largest block."""
     cdef const Cell* cell = cells_of(cells)
     cdef Py_ssize_t n = len(cells), start = 0, m, largest = system.largest
@@ -167,10 +165,10 @@ def bytes_needed(System system, Slots slots, cnp.ndarray cells, Py_ssize_t n_out
     return system.n_bytes + sizeof(double) * (extra + (<double>largest * system.rank) ** 2)
 
 
-def make_room(System system, Slots slots, cnp.ndarray cells, Py_ssize_t n_outcomes):
+def make_room(System system, Slots slots, cells, Py_ssize_t n_outcomes):
     """Takes newly reached outcomes out of the lumps of these cells' pairs. No model changes."""
     cdef const Cell* cell = cells_of(cells)
-    cdef Py_ssize_t n = len(cells), start = 0, pair
+    cdef Py_ssize_t n = len(cells), start = 0, pair, work = 0
     cdef Block old
     while start < n:
         pair = cell[start].pair
@@ -179,7 +177,7 @@ def make_room(System system, Slots slots, cnp.ndarray cells, Py_ssize_t n_outcom
             if old.size:
                 split_lump(&old, &system.blocks[pair], system.rank, n_outcomes)
             free(old.A)
-            PyErr_CheckSignals()
+            check_interrupt(&work, block_length(system.blocks[pair].size, system.rank))
         start = end_of_pair(cell, start, n)
 
 

@@ -1,21 +1,9 @@
 # A model in its compact form, and how to read it.
 
-cimport numpy as cnp
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t
 
 from fastelrl._kernels.vectors cimport axpy
-
-cdef extern from *:
-    """
-    #ifdef __GNUC__
-    #define FE_SCALAR() __asm__("")
-    #else
-    #define FE_SCALAR()
-    #endif
-    """
-    # Keeps a loop of a few steps from being vectorised, which would make it three times as slow.
-    void scalar "FE_SCALAR" () noexcept nogil
 
 cdef enum:
     LONG = 16  # a row or a list of this length is worth reading by vectors
@@ -55,24 +43,6 @@ cdef class Model:
 
 
 cdef void long_extent(const double* a, const double* less, Py_ssize_t n, Extent* out) noexcept nogil
-
-
-cdef inline object packed(object array, int kind=cnp.NPY_DOUBLE):
-    if array is None or (cnp.PyArray_TYPE(array) == kind and cnp.PyArray_ISCARRAY_RO(array)):
-        return array
-    return cnp.PyArray_FROM_OTF(array, kind, cnp.NPY_ARRAY_IN_ARRAY | cnp.NPY_ARRAY_FORCECAST)
-
-
-cdef inline double* doubles(object array) noexcept:
-    return NULL if array is None else <double*>cnp.PyArray_DATA(array)
-
-
-cdef inline int32_t* ints(object array) noexcept:
-    return NULL if array is None else <int32_t*>cnp.PyArray_DATA(array)
-
-
-cdef inline cnp.ndarray vector(cnp.npy_intp size, int kind=cnp.NPY_DOUBLE):
-    return cnp.PyArray_EMPTY(1, &size, kind, 0)
 
 
 cdef inline Py_ssize_t first_pair(const Arrays* m, Py_ssize_t s) noexcept nogil:

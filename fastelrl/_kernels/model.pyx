@@ -4,15 +4,16 @@ from collections import namedtuple
 
 import numpy as np
 
-from cpython.exc cimport PyErr_CheckSignals
 from libc.float cimport DBL_EPSILON
 from libc.stdint cimport uint64_t
 from libc.string cimport memcpy, memset
 
+from fastelrl._kernels.arrays cimport (
+    as_doubles, as_ints, data_of, doubles, empty_indices, empty_ints, ints,
+)
+from fastelrl._kernels.interrupts cimport check_interrupt
 from fastelrl._kernels.lanes cimport WIDTH, ZEROS, Lanes, if_above, lane_of, load
 from fastelrl._kernels.simd cimport wide_void
-
-cnp.import_array()
 
 # At gamma = 1, a model in which every step may end counts as discounted up to this contraction.
 MAX_CONTRACTION = 1 - 1e-4
@@ -30,25 +31,25 @@ cdef class Model:
 
     def __cinit__(
         self, matrix, rewards, double gamma, Py_ssize_t n_actions, first=None, actions=None,
-        rows=None, bint may_continue=True,
+        rows=None, bint may_shift=True,
     ):
         cdef Arrays* m = &self.m
         data, indptr, indices, spread, ending, squares, m.is_sorted = self.matrix = matrix
         self.owned = data, indptr, indices, spread, ending = (
-            packed(data), packed(indptr, cnp.NPY_INT32), packed(indices, cnp.NPY_INT32),
-            packed(spread), packed(ending),
+            as_doubles(data), as_ints(indptr), as_ints(indices), as_doubles(spread),
+            as_doubles(ending),
         )
-        self.rewards, self.first = packed(rewards), packed(first, cnp.NPY_INT32)
-        self.actions, self.rows = packed(actions, cnp.NPY_INT32), packed(rows, cnp.NPY_INT32)
+        self.rewards, self.first = as_doubles(rewards), as_ints(first)
+        self.actions, self.rows = as_ints(actions), as_ints(rows)
         m.n_actions, m.n_pairs, m.gamma = n_actions, len(rewards), gamma
         m.n_states = m.n_pairs // n_actions if first is None else len(first) - 1
         m.n_rows = len(data) if indptr is None else len(indptr) - 1
-        m.n_entries = cnp.PyArray_SIZE(data)
+        m.n_entries = data.size
         m.first, m.action, m.row = ints(self.first), ints(self.actions), ints(self.rows)
         m.rewards, m.data, m.spread = doubles(self.rewards), doubles(data), doubles(spread)
         m.indptr, m.indices = ints(indptr), ints(indices)
         m.ending, m.squares = doubles(ending), doubles(squares)
-        survey(m, may_continue, &self.reward_scale)
+        summarise(m, may_shift, &self.reward_scale)
 
     def __reduce__(self):
         pairs = self.first, self.actions, self.rows, self.m.continuing
@@ -73,9 +74,9 @@ cdef class Model:
     def is_discounted(self):
         return self.m.gamma < 1 or self.m.contraction <= MAX_CONTRACTION
 
-    def paying(self, rewards, double gamma, bint may_continue=True):
-        """The same pairs with other rewards. `may_continue` lets solvers shift all values alike."""
-        pairs = self.first, self.actions, self.rows, may_continue
+    def with_rewards(self, rewards, double gamma, bint may_shift=True):
+        """The same pairs with other rewards. `may_shift` lets solvers add a constant to values."""
+        pairs = self.first, self.actions, self.rows, may_shift
         return Model(self.matrix, rewards, gamma, self.m.n_actions, *pairs)
 
     def following(self, policy, double gamma):
@@ -83,7 +84,7 @@ cdef class Model:
         rows = policy if self.rows is None else self.rows.take(policy)
         return Model(self.matrix, self.rewards.take(policy), gamma, 1, None, None, rows)
 
-    def among(self, pairs):
+    def with_pairs(self, pairs):
         """The undiscounted model with only these pairs, which ascend and leave out no state."""
         rows = pairs if self.rows is None else self.rows.take(pairs)
         first = np.searchsorted(pairs, self.starts())
@@ -113,24 +114,28 @@ cdef class Model:
         return np.arange(self.m.n_states, dtype=np.int32).repeat(counts)
 
     def actions_of(self, policy):
+        actions = empty_indices(self.m.n_states)
+        cdef Py_ssize_t* action = <Py_ssize_t*>data_of(actions)
+        cdef const int32_t* pair = ints(policy)
         cdef Py_ssize_t s
-        cdef cnp.ndarray actions = vector(self.m.n_states, cnp.NPY_INTP)
         for s in range(self.m.n_states):
-            (<Py_ssize_t*>actions.data)[s] = action_of(&self.m, s, ints(policy)[s])
+            action[s] = action_of(&self.m, s, pair[s])
         return actions
 
-    def pairs_of(self, cnp.ndarray actions):
-        """The policy that takes these actions, or None unless plainly (S,) and available."""
+    def pairs_of(self, actions):
+        """The policy that takes these actions, or None unless they are (S,) available integers."""
         cdef const Arrays* m = &self.m
         cdef Py_ssize_t s, action, low, high
-        if actions.ndim != 1 or len(actions) != m.n_states or not cnp.PyArray_ISSIGNED(actions):
+        if actions.ndim != 1 or len(actions) != m.n_states or actions.dtype.kind != "i":
             return None
-        actions, policy = packed(actions, cnp.NPY_INTP), vector(m.n_states, cnp.NPY_INT32)
+        cdef const Py_ssize_t[:] given = actions.astype(np.intp, copy=False)
+        policy = empty_ints(m.n_states)
+        cdef int32_t* pair = ints(policy)
         for s in range(m.n_states):
-            action, low = (<Py_ssize_t*>actions.data)[s], first_pair(m, s)
+            action, low = given[s], first_pair(m, s)
             if not 0 <= action < m.n_actions:
                 return None
-            # Actions ascend, so the pair is at most this far on, and often exactly.
+            # Actions ascend, which bounds the pair's place. The bound is usually the place itself.
             high = min(first_pair(m, s + 1) - 1, max(low, low + action - action_of(m, s, low)))
             while low < high and action_of(m, s, high) != action:
                 if action_of(m, s, (low + high) // 2) < action:
@@ -139,14 +144,15 @@ cdef class Model:
                     high = (low + high) // 2
             if action_of(m, s, high) != action or m.rewards[high] == -INFINITY:
                 return None
-            ints(policy)[s] = high
+            pair[s] = high
         return policy
 
-    def idle(self):
+    def self_loops(self):
         """Whether each pair is sure to stay in its state."""
         cdef const Arrays* m = &self.m
         cdef Py_ssize_t s, pair, row, i, stop
-        cdef cnp.ndarray result = vector(m.n_pairs, cnp.NPY_BOOL)
+        result = np.empty(m.n_pairs, bool)
+        cdef char* stays = <char*>data_of(result)
         for s in range(m.n_states):
             for pair in range(first_pair(m, s), first_pair(m, s + 1)):
                 row = row_of(m, pair)
@@ -155,58 +161,56 @@ cdef class Model:
                     s == (i % m.n_states if m.indptr == NULL else m.indices[i]) or m.data[i] == 0
                 ):
                     i += 1
-                result.data[pair] = i == stop and not can_end(m, row) and (
+                stays[pair] = i == stop and not can_end(m, row) and (
                     m.spread == NULL or m.spread[row] == 0 or m.n_states == 1
                 )
         return result
 
-    def mixed(self, weights, double gamma):
+    def mixed(self, const double[:, :] weights, double gamma):
         """The model with one action that mixes ours by (S, A) weights."""
         cdef const Arrays* m = &self.m
-        cdef Py_ssize_t n = m.n_states, s, pair, row, i, column, filled = 0, room = 0
-        weights = packed(weights)
-        cdef const double* given = doubles(weights)
+        cdef Py_ssize_t n = m.n_states, s, pair, row, i, column, filled = 0, capacity = 0, work = 0
         cdef double weight
         for s in range(n if m.indptr != NULL else 0):
             i = 0
             for pair in range(first_pair(m, s), first_pair(m, s + 1)):
-                if given[s * m.n_actions + action_of(m, s, pair)] > 0:
+                if weights[s, action_of(m, s, pair)] > 0:
                     i += m.indptr[row_of(m, pair) + 1] - m.indptr[row_of(m, pair)]
-            room += min(i, n)
-        if room >= 2**31:
-            raise ValueError(f"policy mixes rows into {room:,} entries; the limit is 2**31")
-        rewards, ending, spread = np.zeros((3, n))
-        data = np.zeros((n, n)) if m.indptr == NULL else np.zeros(room)
-        indptr, indices = np.zeros(n + 1, np.int32), vector(room, cnp.NPY_INT32)
-        places = np.full(n, -1, np.int32)
-        cdef int32_t* place = ints(places)
+            capacity += min(i, n)
+        if capacity >= 2**31:
+            raise ValueError(f"policy mixes rows into {capacity:,} entries; the limit is 2**31")
+        cdef double[::1] rewards = np.zeros(n), ending = np.zeros(n), spread = np.zeros(n)
+        cdef double[::1] data = np.zeros(n * n if m.indptr == NULL else capacity)
+        cdef int32_t[::1] indptr = np.zeros(n + 1, np.int32), indices = empty_ints(capacity)
+        cdef int32_t[::1] place = np.full(n, -1, np.int32)  # of each column's latest entry
         for s in range(n):
             for pair in range(first_pair(m, s), first_pair(m, s + 1)):
-                weight, row = given[s * m.n_actions + action_of(m, s, pair)], row_of(m, pair)
+                weight, row = weights[s, action_of(m, s, pair)], row_of(m, pair)
                 if weight == 0:
                     continue
-                doubles(rewards)[s] += weight * m.rewards[pair]
-                doubles(ending)[s] += weight * ending_of(m, row)
+                rewards[s] += weight * m.rewards[pair]
+                ending[s] += weight * ending_of(m, row)
                 if m.indptr == NULL:
-                    add_row(m, row, weight, doubles(data) + s * n)
+                    add_row(m, row, weight, &data[s * n])
                     continue
-                doubles(spread)[s] += 0 if m.spread == NULL else weight * m.spread[row]
+                spread[s] += 0 if m.spread == NULL else weight * m.spread[row]
                 for i in range(m.indptr[row], m.indptr[row + 1]):
                     column = m.indices[i]
-                    if place[column] < ints(indptr)[s]:
-                        place[column], ints(indices)[filled] = filled, column
+                    if place[column] < indptr[s]:
+                        place[column], indices[filled] = filled, column
                         filled += 1
-                    doubles(data)[place[column]] += weight * m.data[i]
-            ints(indptr)[s + 1] = filled
-            PyErr_CheckSignals()
+                    data[place[column]] += weight * m.data[i]
+            indptr[s + 1] = filled
+            check_interrupt(&work, m.most_pairs * (4 + m.longest_row))
         if m.indptr == NULL:
-            return Model(Matrix(data, ending=ending), rewards, gamma, 1)
-        spread = None if m.spread == NULL else spread
-        matrix = Matrix(data[:filled], indptr, indices[:filled], spread, ending)
-        return Model(matrix, rewards, gamma, 1)
+            matrix = Matrix(data.base.reshape(n, n), ending=ending.base)
+        else:
+            entries = data.base[:filled], indptr.base, indices.base[:filled]
+            matrix = Matrix(*entries, None if m.spread == NULL else spread.base, ending.base)
+        return Model(matrix, rewards.base, gamma, 1)
 
 
-cdef void survey(Arrays* out, bint may_continue, double* reward_scale) noexcept nogil:
+cdef void summarise(Arrays* out, bint may_shift, double* reward_scale) noexcept nogil:
     """Fills in the summary fields, and finds the scale of the rewards.
 
     That is the range of the states' best rewards. So that a few huge ones cannot set it, it is at
@@ -214,7 +218,7 @@ cdef void survey(Arrays* out, bint may_continue, double* reward_scale) noexcept 
     """
     cdef Arrays m = out[0]
     cdef Py_ssize_t s, pair, row, length, total = 0, n_differences = 0, low = 255
-    cdef Extent paid = Extent(INFINITY, -INFINITY), ending = Extent(m.ending != NULL, 0)
+    cdef Extent best_rewards = Extent(INFINITY, -INFINITY), ending = Extent(m.ending != NULL, 0)
     cdef int32_t[256] histogram  # by the high bits of the exponent
     cdef uint64_t bits
     cdef double best, previous = 0, difference
@@ -226,13 +230,13 @@ cdef void survey(Arrays* out, bint may_continue, double* reward_scale) noexcept 
         if m.rewards[pair] > -INFINITY:
             row = row_of(&m, pair)
             ending = Extent(min(ending.low, m.ending[row]), max(ending.high, m.ending[row]))
-    m.continuing, m.contraction = may_continue and ending.high == 0, m.gamma * (1 - ending.low)
+    m.continuing, m.contraction = may_shift and ending.high == 0, m.gamma * (1 - ending.low)
     memset(histogram, 0, sizeof(histogram))
     for s in range(m.n_states):
         length = first_pair(&m, s + 1) - first_pair(&m, s)
         m.most_pairs = max(m.most_pairs, length)
         best = extent(m.rewards + first_pair(&m, s), NULL, length).high
-        paid, difference = Extent(min(paid.low, best), max(paid.high, best)), fabs(best - previous)
+        best_rewards, difference = Extent(min(best_rewards.low, best), max(best_rewards.high, best)), fabs(best - previous)
         if difference > 0 and (s or not m.continuing):
             memcpy(&bits, &difference, 8)
             histogram[bits >> 55] += 1
@@ -245,8 +249,8 @@ cdef void survey(Arrays* out, bint may_continue, double* reward_scale) noexcept 
     bits = <uint64_t>(8 * low + 10) << 52
     memcpy(&difference, &bits, 8)
     if not m.continuing:
-        paid = Extent(min(paid.low, 0.0), max(paid.high, 0.0))
-    reward_scale[0] = min(paid.high - paid.low, difference) if n_differences else 0
+        best_rewards = Extent(min(best_rewards.low, 0.0), max(best_rewards.high, 0.0))
+    reward_scale[0] = min(best_rewards.high - best_rewards.low, difference) if n_differences else 0
     m.mean_row = m.n_states if m.indptr == NULL else total / <double>m.n_pairs
     m.shares_rows = m.mean_row * m.n_pairs > 1.5 * (m.n_entries + m.n_rows)
     # The most additions that any one product passes through.

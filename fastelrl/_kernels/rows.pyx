@@ -1,22 +1,20 @@
-"""Reads a user's model into its feasible pairs and its distinct rows."""
+"""Finds the distinct rows of a user's matrix by hashing, then checks and copies them."""
 
 import numpy as np
 
-cimport numpy as cnp
 from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t, int64_t, uint64_t
 from libc.string cimport memcmp, memcpy
 
-from fastelrl._kernels.lanes cimport prefetch
-from fastelrl._kernels.model cimport LONG, doubles, ints, scalar, vector
-from fastelrl._kernels.simd cimport wide_int, wide_void
-from fastelrl._kernels.vectors cimport dot
-
-cnp.import_array()
+from fastelrl._kernels.arrays cimport data_of, doubles, empty, empty_ints, ints
+from fastelrl._kernels.lanes cimport prefetch, scalar
+from fastelrl._kernels.model cimport LONG
+from fastelrl._kernels.simd cimport wide_int, widest_void
+from fastelrl._kernels.vectors cimport dot, sum_of
 
 cdef enum:
-    BATCH = 256  # rows that are hashed, and their slots fetched, before any is looked up
+    BATCH = 256  # rows that are hashed, and their buckets fetched, before any is looked up
 
 # With a smaller share of non-zeros, a backup over CSR is faster than one over the dense matrix.
 cdef double DENSE_SHARE = 0.4
@@ -36,7 +34,7 @@ cdef struct Source:
 
 cdef struct Distinct:
     uint64_t* table  # the top half of a row's hash, and 1 + its number; 0 where free
-    Py_ssize_t bits  # of a slot's number
+    Py_ssize_t bits  # of a bucket's number
     int32_t* originals
     Py_ssize_t n, n_nonzero  # the latter counts the stored zeros of a sparse matrix too
 
@@ -45,65 +43,6 @@ cdef struct Row:
     const double* data
     Py_ssize_t start, size
     double ending
-
-
-def feasible_pairs(cnp.ndarray rewards, available, cnp.ndarray terminal, double limit):
-    """The first pair of each state, and the action, reward and row s*A + a of each pair.
-
-    They are the available entries of (S, A) rewards that are not -inf, and all of a terminal
-    state's, with row -1. Returns None if a reward is beyond the limit or a state has no pair.
-    """
-    cdef Py_ssize_t n_states = rewards.shape[0], n_actions = rewards.shape[1], s, a, n = 0
-    cdef const double* given = doubles(rewards)
-    cdef const char* allowed = <const char*>doubles(available)
-    cdef bint ends, fine = True
-    starts = vector(n_states + 1, cnp.NPY_INT32)
-    cdef int32_t* first = ints(starts)
-    for s in range(n_states):
-        first[s], ends = n, terminal is not None and terminal.data[s]
-        n += n_actions if ends else count_feasible(given, allowed, s * n_actions, n_actions)
-        fine &= n > first[s]
-    first[n_states] = n
-    result = actions, paid, rows = vector(n, cnp.NPY_INT32), vector(n), vector(n, cnp.NPY_INT32)
-    cdef int32_t* action = ints(actions)
-    cdef int32_t* row = ints(rows)
-    cdef double* reward = doubles(paid)
-    for s in range(n_states):
-        n, a, ends = first[s], 0, terminal is not None and terminal.data[s]
-        while n < first[s + 1] and a < n_actions:
-            action[n], row[n] = a, -1 if ends else s * n_actions + a
-            reward[n] = 0 if ends else reward_of(given, allowed, s * n_actions + a)
-            fine &= (fabs(reward[n]) <= limit) | (reward[n] == -INFINITY)
-            n, a = n + (reward[n] != -INFINITY), a + 1
-    return (starts, *result) if fine else None
-
-
-cdef inline double reward_of(const double* rewards, const char* allowed, Py_ssize_t i) noexcept:
-    return rewards[i] if allowed == NULL or allowed[i] else -INFINITY
-
-
-cdef wide_int count_feasible(
-    const double* rewards, const char* allowed, Py_ssize_t first, Py_ssize_t n
-) noexcept:
-    cdef Py_ssize_t i, count = 0
-    for i in range(first, first + n):
-        count += reward_of(rewards, allowed, i) != -INFINITY
-    return count
-
-
-def first_pairs(states, actions, Py_ssize_t n_states):
-    """Where each state's pairs start, or None unless they are in order and distinct."""
-    cdef const int32_t* state = ints(states)
-    cdef const int32_t* action = ints(actions)
-    cdef Py_ssize_t i, s = 0, n = len(states)
-    starts = vector(n_states + 1, cnp.NPY_INT32)
-    for i in range(n):
-        if i and state[i] - (action[i] <= action[i - 1]) < state[i - 1]:
-            return None
-        while s <= state[i]:
-            ints(starts)[s], s = i, s + 1
-    starts[s:] = n
-    return starts
 
 
 cdef class Reader:
@@ -123,25 +62,24 @@ cdef class Reader:
     cdef readonly object originals
     cdef readonly Py_ssize_t faulty
 
-    def __cinit__(self, cnp.ndarray data, indptr, indices, ending, Py_ssize_t n_columns):
+    def __cinit__(self, data, indptr, indices, ending, Py_ssize_t n_columns):
         self.owned, self.faulty = (data, indptr, indices, ending), -1
         self.wide = indptr is not None and indptr.itemsize == 8
         self.source = Source(
-            doubles(data), ints(indptr), ints(indices), doubles(ending), n_columns,
-            cnp.PyArray_SIZE(data),
+            doubles(data), data_of(indptr), data_of(indices), doubles(ending), n_columns, data.size
         )
 
     def deduplicate(self, rows):
         """Replaces each row's number by that of the distinct row that equals it."""
-        cdef Py_ssize_t n = len(rows), done = 0, size, most, room
+        cdef Py_ssize_t n = len(rows), done = 0, size, most, capacity
         cdef int32_t* row = ints(rows)
-        originals, slots = vector(n, cnp.NPY_INT32), None
+        originals, buckets = empty_ints(n), None
         cdef Distinct found = Distinct(NULL, 0, ints(originals), 0, 0)
         while done < n:
             size, most = min(n - done, 8 * BATCH), found.n + n - done
-            room = 0 if slots is None else len(slots)
-            if 2 * (found.n + size) > room and 3 * most > 2 * room:
-                slots = grow(&found, slots, min(9 * (found.n + size), 3 * most) // 2)
+            capacity = 0 if buckets is None else len(buckets)
+            if 2 * (found.n + size) > capacity and 3 * most > 2 * capacity:
+                buckets = grow(&found, buckets, min(9 * (found.n + size), 3 * most) // 2)
             with nogil:
                 if self.wide:
                     look_up[int64_t](&self.source, NULL, &found, row + done, size)
@@ -152,21 +90,21 @@ cdef class Reader:
         self.originals = originals[: found.n].copy() if found.n < n else originals
         self.n_nonzero = found.n_nonzero
 
-    def copy(self, cnp.ndarray dropped, double tolerance, bint sparse):
+    def copy(self, dropped, double tolerance, bint sparse):
         """The distinct rows, scaled to sum to 1 with their endings, as the fields of a `Matrix`.
 
         The chance of entering a column that is flagged in `dropped` is moved to the ending.
         """
         cdef Py_ssize_t n = len(self.originals), width = self.source.n_columns, done = 0, size
         cdef bint dense = not sparse and self.n_nonzero > min(DENSE_SHARE * n * width, 2**31 - 1)
-        data = np.zeros((n, width)) if dense else vector(self.n_nonzero + 1)
+        data = np.zeros((n, width)) if dense else empty(self.n_nonzero + 1)
         indptr = None if dense else np.zeros(n + 1, np.int32)
-        indices = None if dense else vector(self.n_nonzero + 1, cnp.NPY_INT32)
-        squares = vector(n) if dense else None
-        ending = vector(n) if self.source.ending != NULL or dropped is not None else None
+        indices = None if dense else empty_ints(self.n_nonzero + 1)
+        squares = empty(n) if dense else None
+        ending = empty(n) if self.source.ending != NULL or dropped is not None else None
         cdef Target target = Target(
             doubles(data), ints(indptr), ints(indices), doubles(ending), doubles(squares),
-            <const char*>doubles(dropped), tolerance, self.n_nonzero, True,
+            <const char*>data_of(dropped), tolerance, self.n_nonzero, True,
         )
         cdef const int32_t* original = ints(self.originals)
         while done < n:
@@ -185,19 +123,19 @@ cdef class Reader:
         return data, indptr, indices, None, ending, squares, target.is_sorted or dense
 
 
-cdef object grow(Distinct* found, old, Py_ssize_t n_slots):
-    """A hash table with at least so many slots, and the entries of the old one."""
+cdef object grow(Distinct* found, old, Py_ssize_t n_buckets):
+    """A hash table with at least so many buckets, and the entries of the old one."""
     cdef const uint64_t* entries = found.table
-    cdef Py_ssize_t i, slot
-    found.bits = max(1, int(n_slots).bit_length())
-    slots = np.zeros(<Py_ssize_t>1 << found.bits, np.uint64)
-    found.table = <uint64_t*>doubles(slots)
+    cdef Py_ssize_t i, bucket
+    found.bits = max(1, int(n_buckets).bit_length())
+    buckets = np.zeros(<Py_ssize_t>1 << found.bits, np.uint64)
+    found.table = <uint64_t*>data_of(buckets)
     for i in range(0 if old is None else len(old)):
-        slot = entries[i] >> (64 - found.bits)
-        while entries[i] and found.table[slot]:
-            slot = (slot + 1) & ((<Py_ssize_t>1 << found.bits) - 1)
-        found.table[slot] |= entries[i]
-    return slots
+        bucket = entries[i] >> (64 - found.bits)
+        while entries[i] and found.table[bucket]:
+            bucket = (bucket + 1) & ((<Py_ssize_t>1 << found.bits) - 1)
+        found.table[bucket] |= entries[i]
+    return buckets
 
 
 cdef struct Target:
@@ -208,7 +146,7 @@ cdef struct Target:
     double* squares
     const char* dropped
     double tolerance
-    Py_ssize_t room
+    Py_ssize_t capacity
     bint is_sorted
 
 
@@ -231,7 +169,8 @@ cdef inline uint64_t mix(const double* chance, uint64_t column) noexcept nogil:
     return x ^ (x >> 29)
 
 
-cdef wide_void look_up(
+# AVX-512 multiplies 64-bit integers, and builds a dense model 1.5 times as fast.
+cdef widest_void look_up(
     const Source* source, const index* kind, Distinct* found, int32_t* rows, Py_ssize_t n
 ) noexcept nogil:
     cdef uint64_t* table = found.table
@@ -240,7 +179,7 @@ cdef wide_void look_up(
     cdef const index* columns = <const index*>source.indices
     cdef uint64_t[BATCH] hashes
     cdef uint64_t h
-    cdef Py_ssize_t first = 0, stop, i, k, slot, size, count = 0
+    cdef Py_ssize_t first = 0, stop, i, k, bucket, size, count = 0
     cdef Row row, other
     while first < n:
         stop, size = first, 0
@@ -262,20 +201,20 @@ cdef wide_void look_up(
             stop, size = stop + 1, size + row.size
         for i in range(first, stop):
             row, h = row_at(source, kind, rows[i]), hashes[i - first]
-            slot = h >> (64 - bits)
-            while table[slot]:
-                if table[slot] >> 32 == h >> 32:
-                    other = row_at(source, kind, originals[<int32_t>table[slot] - 1])
+            bucket = h >> (64 - bits)
+            while table[bucket]:
+                if table[bucket] >> 32 == h >> 32:
+                    other = row_at(source, kind, originals[<int32_t>table[bucket] - 1])
                     if same(row, other, columns):
                         break
-                slot = (slot + 1) & ((<Py_ssize_t>1 << bits) - 1)
-            if not table[slot]:
-                originals[n_distinct], table[slot] = rows[i], h + n_distinct + 1
+                bucket = (bucket + 1) & ((<Py_ssize_t>1 << bits) - 1)
+            if not table[bucket]:
+                originals[n_distinct], table[bucket] = rows[i], h + n_distinct + 1
                 n_distinct += 1
                 count += row.size if columns != NULL else 0
                 for k in range(row.size if columns == NULL else 0):
                     count += row.data[k] != 0
-            rows[i] = <int32_t>table[slot] - 1
+            rows[i] = <int32_t>table[bucket] - 1
         first = stop
     found.n, found.n_nonzero = n_distinct, found.n_nonzero + count
 
@@ -290,24 +229,11 @@ cdef inline bint same(Row a, Row b, const index* columns) noexcept nogil:
     )
 
 
-cdef inline double total_of(const double* row, Py_ssize_t n) noexcept nogil:
-    """The sum, or -inf if an entry is negative."""
-    cdef double[16] lanes  # separate sums, which the compiler may vectorise without reordering
-    cdef Py_ssize_t i, lane, whole = n - n % 16, negative = 0
-    cdef double total = 0
-    if whole:
-        for lane in range(16):
-            lanes[lane] = 0
-        for i in range(0, whole, 16):
-            for lane in range(16):
-                lanes[lane] += row[i + lane]
-                negative |= row[i + lane] < 0
-        for lane in range(16):
-            total += lanes[lane]
-    for i in range(whole, n):
-        total, negative = total + row[i], negative | (row[i] < 0)
-        scalar()
-    return -INFINITY if negative else total
+cdef inline bint any_negative(Row row) noexcept nogil:
+    cdef Py_ssize_t k, found = 0
+    for k in range(row.size):
+        found |= row.data[k] < 0
+    return found
 
 
 cdef inline bint is_plain(Row row, const index* columns, Py_ssize_t width) noexcept nogil:
@@ -335,8 +261,8 @@ cdef wide_int copy_rows(
     cdef Row row
     for i in range(first, stop):
         row = row_at(source, kind, originals[i])
-        total, ending, previous = total_of(row.data, row.size) + row.ending, row.ending, -1
-        if not fabs(total - 1) <= target.tolerance:
+        total, ending, previous = sum_of(row.data, row.size) + row.ending, row.ending, -1
+        if not fabs(total - 1) <= target.tolerance or any_negative(row):
             return i
         out = target.data + i * width if target.indptr == NULL else NULL
         if out != NULL and columns == NULL and target.dropped == NULL:
@@ -344,10 +270,10 @@ cdef wide_int copy_rows(
                 out[k] = row.data[k] / total
         elif not out and columns and not target.dropped and is_plain(row, columns, width):
             filled = target.indptr[i]
-            for k in range(min(row.size, target.room - filled)):
+            for k in range(min(row.size, target.capacity - filled)):
                 target.data[filled + k] = row.data[k] / total
                 target.indices[filled + k] = columns[row.start + k]
-            filled = min(filled + row.size, target.room)
+            filled = min(filled + row.size, target.capacity)
         else:
             filled = 0 if out != NULL else target.indptr[i]
             for k in range(row.size):
@@ -362,7 +288,7 @@ cdef wide_int copy_rows(
                     out[column] += row.data[k] / total
                 else:
                     target.data[filled], target.indices[filled] = row.data[k] / total, column
-                    filled = min(filled + (row.data[k] != 0), target.room)
+                    filled = min(filled + (row.data[k] != 0), target.capacity)
         if out != NULL:
             target.squares[i] = dot(out, out, width)
         else:

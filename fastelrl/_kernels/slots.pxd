@@ -1,8 +1,7 @@
-cimport numpy as cnp
 from libc.stdint cimport int32_t, int64_t
 
 from fastelrl._kernels.cells cimport Cell
-from fastelrl._kernels.wear cimport Wear
+from fastelrl._kernels.cancellation cimport Cancellation
 
 
 cdef struct Link:
@@ -12,12 +11,12 @@ cdef struct Link:
 
 cdef class Slots:
     cdef readonly Py_ssize_t n_slots
-    cdef readonly cnp.ndarray visits
+    cdef readonly object visits
     cdef int32_t[::1] first, size_of
     cdef int64_t[::1] visits_of
     cdef Py_ssize_t capacity
     cdef Cell* pooled
     cdef Link* links
-    cdef Wear wear
+    cdef Cancellation cancellation
 
-    cdef int make_room(self, Py_ssize_t n_slots) except -1
+    cdef int grow(self, Py_ssize_t n_slots) except -1

@@ -9,12 +9,11 @@ import numpy as np
 from libc.stdlib cimport free, realloc
 from libc.string cimport memcpy
 
+from fastelrl._kernels.arrays cimport empty_ints, ints
+from fastelrl._kernels.cancellation cimport is_inaccurate, record
 from fastelrl._kernels.cells cimport cells_of, combine
-from fastelrl._kernels.wear cimport is_worn, record
 
 from fastelrl._kernels.cells import CELL
-
-cnp.import_array()
 
 
 cdef class Slots:
@@ -29,7 +28,7 @@ cdef class Slots:
         free(self.pooled)
         free(self.links)
 
-    cdef int make_room(self, Py_ssize_t n_slots) except -1:
+    cdef int grow(self, Py_ssize_t n_slots) except -1:
         if n_slots <= self.capacity:
             return 0
         cdef Py_ssize_t capacity = max(n_slots, 2 * self.capacity)
@@ -44,14 +43,14 @@ cdef class Slots:
         self.capacity = capacity
         return 0
 
-    def reserve(self, cnp.ndarray cells):
+    def reserve(self, cells):
         """The slot of each cell. Outcomes that are new get one, with a count of zero."""
         cdef Py_ssize_t i, n = len(cells)
-        cdef cnp.ndarray result = cnp.PyArray_EMPTY(1, [n], cnp.NPY_INT32, 0)
-        cdef int32_t* found = <int32_t*>cnp.PyArray_DATA(result)
+        result = empty_ints(n)
+        cdef int32_t* found = ints(result)
         cdef const Cell* cell = cells_of(cells)
         cdef int32_t* link = NULL
-        self.make_room(self.n_slots + n)
+        self.grow(self.n_slots + n)
         for i in range(n):
             if i == 0 or cell[i].pair != cell[i - 1].pair or cell[i].outcome < cell[i - 1].outcome:
                 link = &self.first[cell[i].pair]
@@ -83,15 +82,16 @@ cdef class Slots:
                     link = &self.links[link[0]].next
         self.n_slots = n_slots
 
-    def add(self, cnp.ndarray cells, cnp.ndarray slots, double sign=1):
+    def add(self, cells, slots, double sign=1):
         """Pools cells at their reserved slots, or with a sign of -1 takes them out again."""
-        cdef const int32_t* slot = <int32_t*>cnp.PyArray_DATA(slots)
+        cdef const int32_t* slot = ints(slots)
+        cdef const Cell* given = cells_of(cells)
         cdef Cell cell
         cdef Cell* into
         cdef Py_ssize_t i
         cdef double magnitude = 0
         for i in range(len(cells)):
-            cell, into = cells_of(cells)[i], &self.pooled[slot[i]]
+            cell, into = given[i], &self.pooled[slot[i]]
             magnitude += cell.count * cell.mean * cell.mean + cell.scatter
             cell.count *= sign
             cell.scatter *= sign
@@ -101,16 +101,16 @@ cdef class Slots:
                 into.scatter = max(into.scatter, 0.0)
             else:
                 into[0] = Cell(cell.pair, cell.outcome, 0, 0, 0)
-        record(&self.wear, magnitude, sign)
+        record(&self.cancellation, magnitude, sign)
 
     @property
-    def worn(self):
+    def needs_resumming(self):
         """Whether the pooled rewards should be summed anew."""
-        return is_worn(&self.wear)
+        return is_inaccurate(&self.cancellation)
 
     def cells(self):
         """A copy of the pooled cell of each slot, in order of arrival. Some may be empty."""
-        cdef cnp.ndarray result = np.empty(self.n_slots, CELL)
+        result = np.empty(self.n_slots, CELL)
         if self.n_slots:
             memcpy(cells_of(result), self.pooled, self.n_slots * sizeof(Cell))
         return result
@@ -124,9 +124,9 @@ cdef class Slots:
         return result.base
 
     def state(self):
-        return {"cells": self.cells(), "wear": self.wear}
+        return {"cells": self.cells(), "wear": self.cancellation}
 
-    def restore(self, cnp.ndarray cells, wear):
+    def restore(self, cells, cancellation):
         """Fills new slots from checked cells, in their order."""
         self.add(cells, self.reserve(cells))
-        self.wear = wear
+        self.cancellation = cancellation

@@ -2,7 +2,7 @@ from libc.stdint cimport int64_t
 
 from fastelrl._kernels.terms cimport Terms
 from fastelrl._kernels.vectors cimport triangle
-from fastelrl._kernels.wear cimport Wear
+from fastelrl._kernels.cancellation cimport Cancellation
 
 
 # The part of A, b and L that belongs to `size` parameters; one allocation, starting at A.
@@ -32,7 +32,7 @@ cdef class System:
     cdef int64_t[::1] users
     cdef int[::1] used
     cdef int n_used
-    cdef Wear wear_of_A, wear_of_b
+    cdef Cancellation cancellation_in_A, cancellation_in_b
 
     cdef Block exchange(self, Py_ssize_t index, Py_ssize_t size) except *
     cdef void accumulate(self, Terms terms, const double* code, double sign) noexcept

@@ -6,23 +6,20 @@ it is needed. That changes nothing that can be seen, so it is the part that Ctrl
 
 import numpy as np
 
-cimport numpy as cnp
-from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport fabs, sqrt
 from libc.stdlib cimport calloc, free
 from libc.string cimport memcpy, memset
 
+from fastelrl._kernels.arrays cimport doubles
+from fastelrl._kernels.cancellation cimport is_inaccurate, record
 from fastelrl._kernels.cholesky cimport padded, solve_by_lapack, solve_in_place
+from fastelrl._kernels.interrupts cimport check_interrupt
 from fastelrl._kernels.lasso cimport STALLED, minimise
 from fastelrl._kernels.simd cimport wide_void
 from fastelrl._kernels.terms cimport terms_length
 from fastelrl._kernels.vectors cimport add_packed_product, axpy, dot, on_cache_line
-from fastelrl._kernels.wear cimport is_worn, record
-
-cnp.import_array()
 
 cdef Py_ssize_t LAPACK_FROM = 200
-cdef double WORK_BETWEEN_SIGNALS = 1e8
 
 
 cdef class System:
@@ -63,34 +60,29 @@ cdef class System:
 
     def solve(self, Terms terms=None):
         """Brings L up to date, everywhere or only where the terms need it."""
-        cdef Py_ssize_t i = 0, n = self.n_blocks if terms is None else terms.n_blocks
+        cdef Py_ssize_t i, size, work = 0, n = self.n_blocks if terms is None else terms.n_blocks
         cdef Py_ssize_t stride = padded(self.largest * self.n_used)
         cdef const int* listed = NULL
         cdef Block* block
-        cdef double work
         cdef double* scratch = NULL
         if terms is not None:
             listed = <const int*>terms.block
         try:
-            while i < n:
-                with nogil:
-                    work = 0
-                    while i < n and work < WORK_BETWEEN_SIGNALS:
-                        block = &self.blocks[listed[i] if listed else i]
-                        i += 1
-                        if block.size == 0 or block.solved_in == self.epoch:
-                            continue
-                        if scratch == NULL:
-                            scratch = <double*>calloc((stride + 3) * stride + 8, sizeof(double))
-                        if scratch == NULL:
-                            raise MemoryError()
-                        _solve_block(
-                            block, self.rank, &self.used[0], self.n_used,
-                            self.n_tasks * self.penalty, scratch,
-                        )
-                        block.solved_in = self.epoch
-                        work += 1000 + (<double>block.size * self.n_used) ** 3
-                PyErr_CheckSignals()
+            with nogil:
+                for i in range(n):
+                    block = &self.blocks[listed[i] if listed else i]
+                    if block.size == 0 or block.solved_in == self.epoch:
+                        continue
+                    if scratch == NULL:
+                        scratch = <double*>calloc((stride + 3) * stride + 8, sizeof(double))
+                    if scratch == NULL:
+                        raise MemoryError()
+                    _solve_block(
+                        block, self.rank, &self.used[0], self.n_used, self.n_tasks * self.penalty,
+                        scratch,
+                    )
+                    block.solved_in, size = self.epoch, block.size * self.n_used
+                    check_interrupt(&work, 100 + size * size * size // 8)
         finally:
             free(scratch)
 
@@ -104,9 +96,9 @@ cdef class System:
             fresh += 1
         self.reserve(terms)
         self.solve(terms)
-        cdef cnp.ndarray code = cnp.PyArray_ZEROS(1, [self.rank], cnp.NPY_DOUBLE, 0)
-        cdef double* s = <double*>cnp.PyArray_DATA(code)
-        cdef double energy = 0
+        code = np.zeros(self.rank)
+        cdef double* s = doubles(code)
+        cdef double theta_norm = 0
         cdef double* G = <double*>calloc(n * n + 2 * n + self.largest, sizeof(double))
         if G == NULL:
             raise MemoryError()
@@ -114,8 +106,8 @@ cdef class System:
         cdef double* found = q + n
         try:
             with nogil:
-                _add_gram(self, terms, G, q, &energy, found + n)
-                status = minimise(G, q, sparsity * energy if relative else sparsity, n, found)
+                _add_gram(self, terms, G, q, &theta_norm, found + n)
+                status = minimise(G, q, sparsity * theta_norm if relative else sparsity, n, found)
             for c in range(n):
                 s[self.used[c] if c < self.n_used else fresh] = found[c]
         finally:
@@ -124,25 +116,25 @@ cdef class System:
             raise RuntimeError("the Lasso for this task's code did not reach its optimum")
         return code
 
-    def update(self, Terms terms, cnp.ndarray code, Terms old_terms=None, cnp.ndarray old_code=None):
+    def update(self, Terms terms, code, Terms old_terms=None, old_code=None):
         """Adds a task, in place of its old terms if it has any. Nothing here can fail."""
         if old_terms is None:
             self.n_tasks += 1
             self.epoch += 1
         else:
-            self.accumulate(old_terms, <double*>cnp.PyArray_DATA(old_code), -1)
-        self.accumulate(terms, <double*>cnp.PyArray_DATA(code), 1)
+            self.accumulate(old_terms, doubles(old_code), -1)
+        self.accumulate(terms, doubles(code), 1)
         self.list_used()
 
     cdef void accumulate(self, Terms terms, const double* code, double sign) noexcept:
         cdef Py_ssize_t c
-        cdef double squares = dot(code, code, self.rank), trace = 0, pull = 0
+        cdef double squares = dot(code, code, self.rank), trace = 0, size_of_b = 0
         for c in range(self.rank):
             self.users[c] += <int>sign * (code[c] != 0)
         with nogil:
-            _add_terms(self, terms, code, sign, &trace, &pull)
-        record(&self.wear_of_A, squares * trace, sign)
-        record(&self.wear_of_b, sqrt(squares) * pull, sign)
+            _add_terms(self, terms, code, sign, &trace, &size_of_b)
+        record(&self.cancellation_in_A, squares * trace, sign)
+        record(&self.cancellation_in_b, sqrt(squares) * size_of_b, sign)
 
     cdef void list_used(self) noexcept:
         """A column that no code uses is left out of the solves, so it is exactly zero."""
@@ -156,9 +148,9 @@ cdef class System:
         self.n_used = n_used
 
     @property
-    def worn(self):
+    def needs_resumming(self):
         """Whether A and b should be summed anew."""
-        return is_worn(&self.wear_of_A) or is_worn(&self.wear_of_b)
+        return is_inaccurate(&self.cancellation_in_A) or is_inaccurate(&self.cancellation_in_b)
 
     def sizes(self):
         cdef int64_t[::1] sizes = np.empty(self.n_blocks, np.int64)
@@ -204,8 +196,8 @@ cdef class System:
             if length:
                 memcpy(&numbers[start], self.blocks[index].A, length * sizeof(double))
                 start += length
-        wear = [self.wear_of_A, self.wear_of_b]
-        return {"sizes": self.sizes(), "numbers": numbers.base, "wear": wear}
+        cancellation = [self.cancellation_in_A, self.cancellation_in_b]
+        return {"sizes": self.sizes(), "numbers": numbers.base, "wear": cancellation}
 
     def restore(self, state, codes):
         """Fills a new system from `state()` and the tasks' (K, rank) codes."""
@@ -217,7 +209,7 @@ cdef class System:
             raise ValueError("the basis has the wrong shape")
         self.users, self.n_tasks = np.count_nonzero(codes, axis=0).astype(np.int64), len(codes)
         self.list_used()
-        self.wear_of_A, self.wear_of_b = state["wear"]
+        self.cancellation_in_A, self.cancellation_in_b = state["wear"]
         for index in range(self.n_blocks):
             length = block_length(sizes[index], self.rank)
             if not (0 <= sizes[index] <= 2**20 and start + length <= n_numbers):
@@ -230,7 +222,7 @@ cdef class System:
 
 
 cdef wide_void _add_terms(
-    System system, Terms terms, const double* s, double sign, double* trace, double* pull
+    System system, Terms terms, const double* s, double sign, double* trace, double* size_of_b
 ) noexcept nogil:
     """A += sign (s s') kron D;  b += sign vec(D theta s')."""
     cdef Py_ssize_t index, i, c, d, m, slab
@@ -249,12 +241,12 @@ cdef wide_void _add_terms(
                     axpy(sign * s[c] * s[d], data + 2 * m, block.A + (triangle(c) + d) * slab, slab)
         for i in range(m):
             trace[0] += data[2 * m + triangle(i) + i]
-            pull[0] += fabs(data[m + i])
+            size_of_b[0] += fabs(data[m + i])
         data += terms_length(m)
 
 
 cdef wide_void _add_gram(
-    System system, Terms terms, double* G, double* q, double* energy, double* DL
+    System system, Terms terms, double* G, double* q, double* theta_norm, double* DL
 ) noexcept nogil:
     """G = L'DL and q = L'D theta over the columns in use, and then theta if there is room."""
     cdef Py_ssize_t n_used = system.n_used, n = min(n_used + 1, system.rank), index, c, d, m
@@ -262,7 +254,7 @@ cdef wide_void _add_gram(
     cdef const double* L
     for index in range(terms.n_blocks):
         L, m = system.blocks[terms.block[index]].L, terms.size[index]
-        energy[0] += dot(data, data + m, m)
+        theta_norm[0] += dot(data, data + m, m)
         for c in range(n_used):
             memset(DL, 0, m * sizeof(double))
             add_packed_product(data + 2 * m, L + system.used[c] * m, DL, m)
@@ -271,7 +263,7 @@ cdef wide_void _add_gram(
                 G[c * n + d] += dot(L + system.used[d] * m, DL, m)
         data += terms_length(m)
     if n > n_used:
-        q[n_used] = energy[0]
+        q[n_used] = theta_norm[0]
         memcpy(G + n_used * n, q, n * sizeof(double))
     for c in range(n):
         for d in range(c):

@@ -1,6 +1,8 @@
 # Vector loops for lengths at which a BLAS call costs more than the work.
 
-from fastelrl._kernels.lanes cimport WIDTH, ZEROS, Lanes, load, total_of
+from cython cimport floating
+
+from fastelrl._kernels.lanes cimport WIDTH, ZEROS, Lanes, load, scalar, total_of
 
 
 cdef inline void axpy(double scale, const double* x, double* y, Py_ssize_t n) noexcept nogil:
@@ -31,6 +33,24 @@ cdef inline double dot(const double* a, const double* b, Py_ssize_t n) noexcept 
     while i < n:
         total += a[i] * b[i]
         i += 1
+    return total
+
+
+cdef inline double sum_of(const floating* a, Py_ssize_t n) noexcept nogil:
+    cdef floating[16] lanes  # separate sums, which the compiler may vectorise without reordering
+    cdef Py_ssize_t i, lane, whole = n - n % 16
+    cdef double total = 0
+    if whole:
+        for lane in range(16):
+            lanes[lane] = 0
+        for i in range(0, whole, 16):
+            for lane in range(16):
+                lanes[lane] += a[i + lane]
+        for lane in range(16):
+            total += lanes[lane]
+    for i in range(whole, n):
+        total += a[i]
+        scalar()
     return total
 
 

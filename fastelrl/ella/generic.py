@@ -86,7 +86,7 @@ class ELLA(Saveable):
             old = _in_blocks(*self._terms[task], size) if task in self._terms else None
             steps = self._shared.prepare(task, _in_blocks(*given, size), old)
             commit([*steps, partial(self._terms.__setitem__, task, given)])
-            if self._shared.system.worn:
+            if self._shared.system.needs_resumming:
                 self._resum(size)
         return self
 

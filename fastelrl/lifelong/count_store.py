@@ -53,7 +53,7 @@ class CountStore:
 
     def resum_if_inexact(self) -> None:
         """Sums the pool again if its cancellation error is large. Slots keep their numbers."""
-        if self.slots.worn:
+        if self.slots.needs_resumming:
             slots = Slots(self.n_pairs)
             slots.reserve(self.slots.cells())
             for cells in self.cells.values():

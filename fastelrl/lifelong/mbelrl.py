@@ -147,7 +147,7 @@ class MBELRL(Learner):
         )
 
     def _tidy(self) -> None:
-        if self._transitions.system.worn or self._rewards.system.worn:
+        if self._transitions.system.needs_resumming or self._rewards.system.needs_resumming:
             self._rebuild()
 
     def _rebuild(self) -> None:

@@ -6,8 +6,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from fastelrl import checks
-from fastelrl._kernels import rows as kernel
+from fastelrl._kernels import pairs as kernel
 from fastelrl._kernels.model import Matrix
+from fastelrl._kernels.rows import Reader
 from fastelrl.checks import MAX_MAGNITUDE, PROBABILITY_TOLERANCE, Flags, Floats, Indices
 from fastelrl.mdp.dynamics import Dynamics
 
@@ -211,14 +212,14 @@ def distinct_rows(
     """
     first, actions, _, rows = pairs
     if isinstance(given, np.ndarray):
-        reader = kernel.Reader(given, None, None, ending, given.shape[1])
+        reader = Reader(given, None, None, ending, given.shape[1])
     else:
         kind = np.int32 if given.indptr.dtype == given.indices.dtype == np.int32 else np.int64
         indptr, indices = (
             np.ascontiguousarray(part, kind) for part in (given.indptr, given.indices)
         )
         data = np.ascontiguousarray(given.data, np.float64)
-        reader = kernel.Reader(data, indptr, indices, ending, given.shape[1])
+        reader = Reader(data, indptr, indices, ending, given.shape[1])
     reader.deduplicate(rows)
     fields = reader.copy(terminal, PROBABILITY_TOLERANCE, False)
     if fields is None:

@@ -252,7 +252,7 @@ class MDP:
             paid = np.asarray(paid[sources, successors], float).ravel() if len(sources) else chances
             expected = sum_by(sources, chances * paid, dynamics.shape[0]).reshape(shape)
             building.feasible_pairs(expected + model.table(rewards, -np.inf), None, terminal)
-            model = model.paying(expected[model.table(rewards == 0, False)], gamma)
+            model = model.with_rewards(expected[model.table(rewards == 0, False)], gamma)
         fields["compact"] = model
         fields["_list_outcomes"] = partial(_list_outcomes, model, entering, paid, terminal)
 

@@ -35,7 +35,9 @@ def solve_average(mdp: MDP, *, tol: float = 1e-6) -> AverageSolution:
     tol = checks.real_number("tol", tol, 0, np.inf)
     model = restarting(mdp.compact, mdp.initial)
     gain, bias, policy, bound = _solve(model, tol * min(1.0, 10 * model.reward_scale or 1.0))
-    find_bias = partial(_centred, model.following(policy, 1.0).paying(bias, 1.0), mdp.initial, tol)
+    find_bias = partial(
+        _centred, model.following(policy, 1.0).with_rewards(bias, 1.0), mdp.initial, tol
+    )
     converged = bool(bound <= tol if tol else is_sound(model.rewards[policy], bound))
     if not converged:
         warn_of_error(bound, tol, "rounding allows no less")
@@ -91,7 +93,7 @@ def _solve(model: Model, tol: float) -> tuple[Floats, Floats, Indices, float]:
     least = np.minimum(change[greedy(model, change)], 0) - 2 * reach_error
     keeps = inside | (change + rounding >= least[graph.states])
     net = np.where(keeps, model.rewards - gain[graph.states], -np.inf)
-    left, bias, policy, slack = _level(model.paying(net, 1.0), zeros.astype(int), tol / 4)
+    left, bias, policy, slack = _level(model.with_rewards(net, 1.0), zeros.astype(int), tol / 4)
     return gain, bias, policy, max(error + reach_error, slack + float(np.abs(left).max()))
 
 
@@ -116,7 +118,7 @@ def _level(model: Model, classes: np.ndarray, tol: float) -> tuple[Floats, Float
         if bound <= tol or not gap or width <= 0.1 * bound:
             break
         goal = max(tol / 2, width * (1e-5 if gap == _GAPS[0] else 1e-12))
-        step = discounted.approach(model.paying(left, 1 - gap), goal)[0]
+        step = discounted.approach(model.with_rewards(left, 1 - gap), goal)[0]
         step = step - step[members[first]][classes]
         left, rounding = advantages(model, left, step)
         bias, errors = bias + step, errors + rounding

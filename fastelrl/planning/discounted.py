@@ -17,7 +17,7 @@ from fastelrl._kernels.model import Model
 from fastelrl._kernels.planning import ordered, small
 from fastelrl._kernels.planning.bellman import greedy, q_of
 from fastelrl._kernels.planning.iterate import Iterate
-from fastelrl._kernels.planning.sweeps import Sweeps, outwards
+from fastelrl._kernels.planning.sweeps import Sweeps, order_from_goals
 from fastelrl.checks import Floats
 from fastelrl.planning.linear import PolicySolver
 from fastelrl.planning.solution import Result
@@ -120,7 +120,9 @@ def _gauss_seidel(model: Model, iterate: Iterate, threshold: float, max_iter: in
 
 def _has_goals(model: Model) -> bool:
     """Whether value comes from afar: from an end or a resting place, or most pairs pay alike."""
-    if model.contraction > 0.98 and (not model.continuing or model.idle()[model.rewards.argmax()]):
+    if model.contraction > 0.98 and (
+        not model.continuing or model.self_loops()[model.rewards.argmax()]
+    ):
         return True
     pairs = model.starts()[: -1 : 1 + model.n_states // 100, None] + [0, 1]
     paid = model.rewards.take(pairs, mode="clip")
@@ -131,7 +133,7 @@ class _Sweeper:
     """Gauss-Seidel sweeps that move outwards from the states where the rewards are best."""
 
     def __init__(self, model: Model) -> None:
-        order, depth, worst = outwards(model)
+        order, depth, worst = order_from_goals(model)
         self._model, self._sweeps = model, Sweeps(model, order)
         # Enough sweeps for values to cross the model, unless it is narrow enough for elimination.
         self._crossing = min(30 + depth / 2, 8 + 2 * model.n_states / max(depth, 1))

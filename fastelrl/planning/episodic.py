@@ -33,8 +33,8 @@ def solve(model: Model, start: Floats | None, tol: float, max_iter: int) -> Resu
         refined = _refine(model, parts[0], exact[0]) if tol and exact[2] > tol else None
         values, policy, bound = refined or exact
         return values, policy, bound, 1
-    resting = np.flatnonzero(model.idle() & (model.rewards == 0))
-    nearly, n_iter = model.paying(model.rewards, 1 - 16 * model.rounding, False), 0
+    resting = np.flatnonzero(model.self_loops() & (model.rewards == 0))
+    nearly, n_iter = model.with_rewards(model.rewards, 1 - 16 * model.rounding, False), 0
     if start is not None:
         start = start.copy()
         start[_states_of(model, resting)] = 0
@@ -70,9 +70,9 @@ def _states_of(model: Model, pairs: np.ndarray) -> np.ndarray:
 def _refine(model: Model, order: Indices, values: Floats) -> tuple[Floats, Indices, float] | None:
     """Solves an acyclic model for its own error, which rounding disturbs far less."""
     gains, errors = advantages(model, model.rewards, values)
-    gains[model.idle() & (values[model.states()] != 0)] = -np.inf
-    upper = ordered.solve_acyclic(model.paying(gains + errors, 1.0), order)
-    lower = ordered.solve_acyclic(model.paying(gains - errors, 1.0), order)
+    gains[model.self_loops() & (values[model.states()] != 0)] = -np.inf
+    upper = ordered.solve_acyclic(model.with_rewards(gains + errors, 1.0), order)
+    lower = ordered.solve_acyclic(model.with_rewards(gains - errors, 1.0), order)
     if not (upper and lower):
         return None
     values = values + (upper[0] + lower[0]) / 2
@@ -107,9 +107,9 @@ def _certify(
         return policy, np.inf
     near[stays], gains[stays] = True, 0
     pairs = np.flatnonzero(near).astype(np.int32)
-    good, moving = model.among(pairs), 1.0 - np.isin(pairs, stays)
-    steps = discounted.approach(good.paying(moving, loops.NEARLY_ONE, False), 0.1)[0]
-    excess = q_of(good.paying(moving, 1.0), steps) - steps[good.states()]
+    good, moving = model.with_pairs(pairs), 1.0 - np.isin(pairs, stays)
+    steps = discounted.approach(good.with_rewards(moving, loops.NEARLY_ONE, False), 0.1)[0]
+    excess = q_of(good.with_rewards(moving, 1.0), steps) - steps[good.states()]
     slack = excess.max(where=moving > 0, initial=0) + 1e-6
     costs = np.where(gains[pairs] >= -residual, -moving, -np.inf)
     policy = greedy(good, costs)

@@ -48,7 +48,7 @@ def evaluate(
     values = np.zeros(mdp.n_states)
     if given.shape == (horizon, mdp.n_states) and given.dtype.kind in "iu":
         model = mdp.compact
-        model = model if gamma == mdp.gamma else model.paying(model.rewards, gamma)
+        model = model if gamma == mdp.gamma else model.with_rewards(model.rewards, gamma)
         for actions in given[::-1]:
             values = follow(model, _pairs(mdp, actions), values)
     else:

@@ -69,8 +69,8 @@ class Graph:
         """
         from scipy.sparse.csgraph import connected_components
 
-        n_states, idle = self.model.n_states, self.model.idle()
-        kept = pairs & ~idle
+        n_states, self_loops = self.model.n_states, self.model.self_loops()
+        kept = pairs & ~self_loops
         while True:
             graph = self._graph(kept)
             _, labels = connected_components(graph, connection="strong")
@@ -80,11 +80,11 @@ class Graph:
             alive[sources[graph.indices == n_states + 1]] &= alive[n_states + 1]  # the hub
             inside = kept & alive[self._nodes] & (labels[self._nodes] == labels[self.states])
             if (inside == kept).all():
-                return kept | (pairs & idle), labels[:n_states]
+                return kept | (pairs & self_loops), labels[:n_states]
             graph = self._graph(inside)
             n_pairs, entering = np.diff(graph.indptr[: n_states + 1]), graph.tocsc()
             alive[:n_states] = n_pairs > 0
-            prune(alive, n_pairs, entering.indptr, entering.indices)
+            prune(alive.view(np.uint8), n_pairs, entering.indptr, entering.indices)
             kept = inside & alive[self._nodes]
 
     def any(self, pairs: Flags) -> Flags:

@@ -26,7 +26,7 @@ _DIRECT_WORK = 2e7
 
 def quickest(model: Model, costs: Floats) -> Indices:
     """The policy that counts the fewest steps, where each costs -1."""
-    return discounted.approach(model.paying(costs, NEARLY_ONE, False), 1e-4)[1]
+    return discounted.approach(model.with_rewards(costs, NEARLY_ONE, False), 1e-4)[1]
 
 
 def solve(model: Model, guess: Floats | None, tol: float, n_iter: int, max_iter: int) -> Result:

@@ -58,7 +58,7 @@ def _balance(steps: Any, inflow: Floats, classes: np.ndarray | None) -> Floats:
     back, only = steps.T.tocsr(), np.arange(len(inflow), dtype=np.int32)
     matrix = Matrix(back.data, back.indptr, back.indices, ending=1 - back.sum(axis=1))
     # The slight discount keeps the equations of a closed class from being singular.
-    model = Model(matrix, inflow, 1 - 1e-13, 1, may_continue=False)
+    model = Model(matrix, inflow, 1 - 1e-13, 1, may_shift=False)
     x = inflow.copy() if classes is None else 1 / np.bincount(classes)[classes]
     solver = PolicySolver(model)
     for _ in range(40):

@@ -11,6 +11,8 @@ SOURCES = (
     "lifelong/bayesian/**/*",
     "_kernels/bayesian/**/*",
     "_kernels/effects.*",
+    "_kernels/visits.*",
+    "_kernels/schur.*",
     "_kernels/choices.*",
 )
 

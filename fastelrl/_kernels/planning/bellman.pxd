@@ -4,7 +4,8 @@ from libc.float cimport DBL_EPSILON
 from libc.math cimport fabs
 from libc.stdint cimport int32_t
 
-from fastelrl._kernels.model cimport LONG, Arrays, Extent, extent, row_of, scalar
+from fastelrl._kernels.lanes cimport scalar
+from fastelrl._kernels.model cimport LONG, Arrays, Extent, extent, row_of
 from fastelrl._kernels.vectors cimport dot
 
 
@@ -20,10 +21,10 @@ cdef double long_dot(
     const double* data, const int32_t* columns, Py_ssize_t n, const double* v, bint is_sorted
 ) noexcept nogil
 cdef void multiply_rows(const Arrays* m, const double* v, double mean, double* out) noexcept nogil
-# q[pair - first] for the pairs from first to stop. `ahead` is NULL or from multiply_rows.
+# q[pair - first] for the pairs from first to stop. `products` is NULL or from multiply_rows.
 cdef void q_values(
     const Arrays* m, Py_ssize_t first, Py_ssize_t stop, const double* v, double mean,
-    const double* ahead, double* q,
+    const double* products, double* q,
 ) noexcept nogil
 
 
@@ -69,7 +70,7 @@ cdef inline double spread_value(const Arrays* m, const double* v) noexcept nogil
     return total / m.n_states
 
 
-cdef inline double tie(const Arrays* m, double best, Extent values) noexcept nogil:
+cdef inline double tie_margin(const Arrays* m, double best, Extent values) noexcept nogil:
     """How far below `best` an action value can be by rounding; at most `Progress.noise`.
 
     Values of one sign do not cancel, so small ones keep their relative accuracy.
@@ -81,7 +82,7 @@ cdef inline double tie(const Arrays* m, double best, Extent values) noexcept nog
     )
 
 
-cdef inline bint any_reach(const double* a, Py_ssize_t n, double level) noexcept nogil:
+cdef inline bint any_at_least(const double* a, Py_ssize_t n, double level) noexcept nogil:
     cdef Py_ssize_t i, count = 0
     for i in range(n):
         count += a[i] >= level
@@ -92,11 +93,11 @@ cdef inline Py_ssize_t choose(
     const Arrays* m, const double* q, Py_ssize_t n, Extent values, double* best
 ) noexcept nogil:
     """Finds the best of n action values, and returns the first that is tied with it."""
-    cdef double top = extent(q, NULL, n).high, enough = top - tie(m, top, values)
+    cdef double top = extent(q, NULL, n).high, enough = top - tie_margin(m, top, values)
     cdef Py_ssize_t i, chosen = 0
     best[0] = top
     if n >= LONG:
-        while chosen + 2 * LONG < n and not any_reach(q + chosen, 2 * LONG, enough):
+        while chosen + 2 * LONG < n and not any_at_least(q + chosen, 2 * LONG, enough):
             chosen += 2 * LONG
         while chosen < n - 1 and q[chosen] < enough:
             chosen += 1
@@ -107,7 +108,7 @@ cdef inline Py_ssize_t choose(
     return chosen
 
 
-cdef inline void judge(
+cdef inline void bound_error(
     const Arrays* m, const double* v, const double* Tv, double tol, double goal, Progress* progress
 ) noexcept nogil:
     """Bounds the error after a backup. It is done at `goal`, or when rounding allows no more.

@@ -2,81 +2,75 @@
 
 import numpy as np
 
-cimport numpy as cnp
-from cpython.exc cimport PyErr_CheckSignals
 from libc.math cimport INFINITY
 
+from fastelrl._kernels.arrays cimport as_doubles, doubles, empty, empty_ints
+from fastelrl._kernels.interrupts cimport check_interrupt
 from fastelrl._kernels.lanes cimport WIDTH, ZEROS, Lanes, gathered, load, prefetch, total_of
-from fastelrl._kernels.model cimport (
-    Model, add_row, can_end, doubles, first_pair, ints, packed, start_of, vector,
-)
+from fastelrl._kernels.model cimport Model, add_row, can_end, first_pair, start_of
 from fastelrl._kernels.simd cimport wide_double, wide_void
-
-cnp.import_array()
 
 
 def q_of(Model model, values):
     """R + gamma P values, for each pair."""
     cdef const Arrays* m = &model.m
-    values, result = packed(values), vector(m.n_pairs)
-    room = vector(m.n_rows) if m.shares_rows else None
+    values, result = as_doubles(values), empty(m.n_pairs)
+    products = empty(m.n_rows) if m.shares_rows else None
     cdef const double* v = doubles(values)
     if m.shares_rows:
-        multiply_rows(m, v, spread_value(m, v), doubles(room))
-    q_values(m, 0, m.n_pairs, v, spread_value(m, v), doubles(room), doubles(result))
+        multiply_rows(m, v, spread_value(m, v), doubles(products))
+    q_values(m, 0, m.n_pairs, v, spread_value(m, v), doubles(products), doubles(result))
     return result
 
 
-def advantages(Model model, rewards, values):
-    """rewards + P values - values for each pair, with no discount, and bounds on the rounding.
+def advantages(Model model, const double[::1] rewards, const double[::1] v):
+    """rewards + P v - v for each pair, with no discount, and bounds on the rounding.
 
     Summing differences of values keeps that small where a step changes the value little.
     """
     cdef const Arrays* m = &model.m
-    rewards, values = packed(rewards), packed(values)
-    result = gains, errors = vector(m.n_pairs), vector(m.n_pairs)
-    cdef const double* v = doubles(values)
-    cdef double term, total, size, paid, mean = spread_value(m, v)
-    cdef double largest = magnitude(extent(v, NULL, m.n_states))
-    cdef Py_ssize_t s, pair, row, i, start, stop
+    cdef double[::1] gains = empty(m.n_pairs), errors = empty(m.n_pairs)
+    cdef double term, total, size, reward, mean = spread_value(m, &v[0])
+    cdef double largest = magnitude(extent(&v[0], NULL, m.n_states))
+    cdef Py_ssize_t s, pair, row, i, start, stop, work = 0
     for s in range(m.n_states):
         for pair in range(first_pair(m, s), first_pair(m, s + 1)):
-            row, paid = row_of(m, pair), doubles(rewards)[pair]
+            row, reward = row_of(m, pair), rewards[pair]
             start, stop = start_of(m, row), start_of(m, row + 1)
             total = -m.ending[row] * v[s] if can_end(m, row) else 0
-            size = fabs(total) + (fabs(paid) if paid > -INFINITY else 0)
+            size = fabs(total) + (fabs(reward) if reward > -INFINITY else 0)
             if m.spread != NULL:
                 total += m.spread[row] * (mean - v[s])
                 size += 8 * m.spread[row] * largest
             for i in range(start, stop):
                 term = m.data[i] * (v[i - start if m.indptr == NULL else m.indices[i]] - v[s])
                 total, size = total + term, size + fabs(term)
-            doubles(gains)[pair] = paid + total
-            doubles(errors)[pair] = (stop - start + 4) * DBL_EPSILON * size
-        PyErr_CheckSignals()
-    return result
+            gains[pair] = reward + total
+            errors[pair] = (stop - start + 4) * DBL_EPSILON * size
+            check_interrupt(&work, 4 + stop - start)
+    return gains.base, errors.base
 
 
-def greedy(Model model, scores):
+def greedy(Model model, const double[::1] scores):
     """The policy that takes each state's first pair of greatest score."""
     cdef const Arrays* m = &model.m
     cdef Py_ssize_t s, start, n
     cdef double top
-    scores, policy = packed(scores), vector(m.n_states, cnp.NPY_INT32)
+    cdef int32_t[::1] policy = empty_ints(m.n_states)
     for s in range(m.n_states):
         start, n = first_pair(m, s), first_pair(m, s + 1) - first_pair(m, s)
-        ints(policy)[s] = start + choose(m, doubles(scores) + start, n, Extent(0, 0), &top)
-    return policy
+        policy[s] = start + choose(m, &scores[start], n, Extent(0, 0), &top)
+    return policy.base
 
 
-def dense_system(Model model, policy):
+def dense_system(Model model, const int32_t[::1] policy):
     """I - gamma P for the rows that the policy takes."""
     cdef const Arrays* m = &model.m
     cdef Py_ssize_t s
-    matrix = np.eye(m.n_states)
+    cdef double[:, ::1] matrix = np.eye(m.n_states)
     for s in range(m.n_states):
-        add_row(m, row_of(m, ints(policy)[s]), -m.gamma, doubles(matrix) + s * m.n_states)
-    return matrix
+        add_row(m, row_of(m, policy[s]), -m.gamma, &matrix[s, 0])
+    return matrix.base
 
 
 cdef double long_dot(
@@ -109,7 +103,7 @@ cdef wide_double wide_dot(
 
 cdef wide_void wide_q_values(
     const Arrays* model, Py_ssize_t first, Py_ssize_t stop, const double* v, double mean,
-    const double* ahead, double* q,
+    const double* products, double* q,
 ) noexcept nogil:
     cdef Arrays m = model[0]
     cdef Py_ssize_t i, k, row, line
@@ -117,9 +111,9 @@ cdef wide_void wide_q_values(
     if m.rewards == NULL:
         for i in range(m.n_rows):
             q[i] = m.gamma * row_times(&m, i, v, mean)
-    elif ahead != NULL:
+    elif products != NULL:
         for i in range(first, stop):
-            q[i - first] = m.rewards[i] + ahead[m.row[i]]
+            q[i - first] = m.rewards[i] + products[m.row[i]]
             scalar()
     elif m.spread == NULL and m.indptr != NULL and m.longest_row <= LONG:  # 1.5 times as fast
         for i in range(first, stop):
@@ -141,9 +135,9 @@ cdef wide_void wide_q_values(
 
 cdef void q_values(
     const Arrays* m, Py_ssize_t first, Py_ssize_t stop, const double* v, double mean,
-    const double* ahead, double* q,
+    const double* products, double* q,
 ) noexcept nogil:
-    wide_q_values(m, first, stop, v, mean, ahead, q)
+    wide_q_values(m, first, stop, v, mean, products, q)
 
 
 cdef void multiply_rows(const Arrays* m, const double* v, double mean, double* out) noexcept nogil:

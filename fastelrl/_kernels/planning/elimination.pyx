@@ -1,4 +1,4 @@
-"""Sparse Gaussian elimination of (I - gamma P) x = d, which gives up when it grows too dear.
+"""Sparse Gaussian elimination of (I - gamma P) x = d, within a budget of work.
 
 States are eliminated after their successors, as far as cycles allow. So chains, rings, bands,
 trees and deterministic policies fill in very little. Each pivot is summed from the chances of
@@ -7,20 +7,19 @@ leaving (Grassmann, Taksar and Heyman, 1985), so it stays accurate however rarel
 
 import numpy as np
 
-cimport numpy as cnp
 from libc.stdint cimport int32_t
 
-from fastelrl._kernels.buffers cimport listen
-from fastelrl._kernels.model cimport Arrays, Model, can_end, doubles, ints, row_of, vector
-
-cnp.import_array()
+from fastelrl._kernels.arrays cimport data_of, doubles, empty, empty_ints, ints
+from fastelrl._kernels.interrupts cimport check_interrupt
+from fastelrl._kernels.model cimport Arrays, Model, can_end, row_of
 
 cdef Py_ssize_t MAX_FILL = 50_000_000  # entries of 12 bytes each
 
 
-cdef struct Row:  # x[i] = own + shared mean(x) + the sum of weights x[columns], which are above i
+# x[i] = own + shared mean(x) + the sum of weights x[columns], where all columns are above i.
+cdef struct Equation:
     double own, shared
-    double leak  # the chance of ending first, the discount included
+    double stopping  # the chance of ending first, the discount included
     Py_ssize_t start  # of its entries
 
 
@@ -32,58 +31,59 @@ cdef struct Pending:  # the row that is being eliminated
     Py_ssize_t number, n_earlier, n_later
 
 
-def eliminate(Model chain, order, d, double budget):
-    """x and the multiplications made; x is None once they look like exceeding the budget."""
+def eliminate(Model chain, const int32_t[::1] order, const double[::1] d, double budget):
+    """x and the multiplications made; x is None once they are on course to exceed the budget."""
     cdef Arrays m = chain.m
-    cdef Py_ssize_t n = m.n_states, i, j, k, row, filled = 0, work = 0, unheard = 0, before
-    owned = vector(4 * (n + 1)), vector(n), np.full(3 * n, -1, np.int32)
-    kept_weights, kept_columns, x = vector(2 * n), vector(2 * n, cnp.NPY_INT32), vector(n)
-    cdef Row* rows = <Row*>doubles(owned[0])
+    cdef Py_ssize_t n = m.n_states, i, j, k, row, filled = 0, work = 0, unchecked = 0, before
+    owned = empty(4 * (n + 1)), empty(n), np.full(3 * n, -1, np.int32)
+    kept_weights, kept_columns = empty(2 * n), empty_ints(2 * n)
+    cdef double[::1] x = empty(n)
+    cdef Equation* equations = <Equation*>data_of(owned[0])
     cdef int32_t* rank = ints(owned[2])
     cdef Pending p = Pending(doubles(owned[1]), rank + n, rank + 2 * n, NULL, 0, 0, 0)
     cdef double* weights = doubles(kept_weights)
     cdef int32_t* columns = ints(kept_columns)
     cdef double weight, own_total = 0, shared_total = 0
-    cdef Row new
+    cdef Equation new
     for i in range(n):
-        rank[ints(order)[i]] = i
+        rank[order[i]] = i
     for i in range(n):
-        row, before = row_of(&m, ints(order)[i]), work
-        new = Row(doubles(d)[ints(order)[i]], 0, 1 - m.gamma, filled)
+        row, before = row_of(&m, order[i]), work
+        new = Equation(d[order[i]], 0, 1 - m.gamma, filled)
         new.shared += 0 if m.spread == NULL else m.gamma * m.spread[row]
-        new.leak += m.gamma * m.ending[row] if can_end(&m, row) else 0
-        p.number, p.later, p.n_later, p.seen[i], rows[i].start = i, columns + filled, 0, i, filled
+        new.stopping += m.gamma * m.ending[row] if can_end(&m, row) else 0
+        p.number, p.later, p.n_later, p.seen[i], equations[i].start = i, columns + filled, 0, i, filled
         for k in range(m.indptr[row], m.indptr[row + 1]):
             add(&p, rank[m.indices[k]], m.gamma * m.data[k])
         while p.n_earlier:
             j = pop(&p)
-            weight, work = p.weights[j], work + 4 + rows[j + 1].start - rows[j].start
-            new.own, new.leak = new.own + weight * rows[j].own, new.leak + weight * rows[j].leak
-            new.shared += weight * rows[j].shared
-            for k in range(rows[j].start, rows[j + 1].start):
+            weight, work = p.weights[j], work + 4 + equations[j + 1].start - equations[j].start
+            new.own, new.stopping = new.own + weight * equations[j].own, new.stopping + weight * equations[j].stopping
+            new.shared += weight * equations[j].shared
+            for k in range(equations[j].start, equations[j + 1].start):
                 add(&p, columns[k], weight * weights[k])
-        weight, work = new.leak + new.shared, work + m.indptr[row + 1] - m.indptr[row]
+        weight, work = new.stopping + new.shared, work + m.indptr[row + 1] - m.indptr[row]
         for k in range(p.n_later):
             weight += p.weights[p.later[k]]
         for k in range(p.n_later):
             weights[filled + k] = p.weights[p.later[k]] / weight
-        rows[i] = Row(new.own / weight, new.shared / weight, new.leak / weight, filled)
-        rows[i + 1].start = filled = filled + p.n_later
+        equations[i] = Equation(new.own / weight, new.shared / weight, new.stopping / weight, filled)
+        equations[i + 1].start = filled = filled + p.n_later
         if work > budget * (0.1 + 0.9 * (i + 1) / n) or filled > MAX_FILL:
             return None, work
         if filled + n > len(kept_weights):
             kept_weights, kept_columns = np.tile(kept_weights, 2), np.tile(kept_columns, 2)
             weights, columns = doubles(kept_weights), ints(kept_columns)
-        listen(&unheard, 4 * (work - before))
+        check_interrupt(&unchecked, 4 * (work - before))
     for i in range(n - 1, -1, -1):
-        for k in range(rows[i].start, rows[i + 1].start):
-            rows[i].own += weights[k] * rows[columns[k]].own
-            rows[i].shared += weights[k] * rows[columns[k]].shared
-        own_total, shared_total = own_total + rows[i].own, shared_total + rows[i].shared
+        for k in range(equations[i].start, equations[i + 1].start):
+            equations[i].own += weights[k] * equations[columns[k]].own
+            equations[i].shared += weights[k] * equations[columns[k]].shared
+        own_total, shared_total = own_total + equations[i].own, shared_total + equations[i].shared
     weight = own_total / (n - shared_total) if shared_total else 0
     for i in range(n):
-        doubles(x)[ints(order)[i]] = rows[i].own + rows[i].shared * weight
-    return x, work
+        x[order[i]] = equations[i].own + equations[i].shared * weight
+    return x.base, work
 
 
 cdef inline void add(Pending* p, int32_t column, double weight) noexcept nogil:

@@ -1,20 +1,16 @@
 """Exact policy iteration, without a return to Python, for models of a few dozen states."""
 
-cimport numpy as cnp
 from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy, memset
 
+from fastelrl._kernels.arrays cimport doubles, empty, empty_ints, ints
 from fastelrl._kernels.lanes cimport WIDTH, load, store
-from fastelrl._kernels.model cimport (
-    Arrays, Extent, Model, add_row, doubles, extent, first_pair, ints, row_of, vector,
-)
+from fastelrl._kernels.model cimport Arrays, Extent, Model, add_row, extent, first_pair, row_of
 from fastelrl._kernels.planning.bellman cimport (
-    Progress, centre, choose, judge, q_value, spread_value,
+    Progress, bound_error, centre, choose, q_value, spread_value,
 )
 from fastelrl._kernels.simd cimport wide_int
-
-cnp.import_array()
 
 cdef enum:
     SMALL = 64
@@ -29,9 +25,9 @@ def solve(Model model, start, double tol, Py_ssize_t max_backups):
     cdef const Arrays* m = &model.m
     if m.n_states > SMALL or m.n_states * m.n_pairs > 1 << 18:
         return None
-    values, policy, room = vector(m.n_states), vector(m.n_states, cnp.NPY_INT32), vector(m.n_pairs)
+    values, policy, q_values = empty(m.n_states), empty_ints(m.n_states), empty(m.n_pairs)
     cdef double* v = doubles(values)
-    cdef double* q = doubles(room)
+    cdef double* q = doubles(q_values)
     cdef int32_t* pairs = ints(policy)
     cdef Progress progress
     cdef double goal = min(tol, EXACT * model.reward_scale)
@@ -97,7 +93,7 @@ cdef wide_int iterate(
         for s in range(m.n_states):
             pair = first_pair(&m, s)
             policy[s] = pair + choose(&m, q + pair, first_pair(&m, s + 1) - pair, values, Tv + s)
-        judge(&m, v, Tv, tol, goal, progress)
+        bound_error(&m, v, Tv, tol, goal, progress)
         n_backups += 1
         if progress.done or n_backups >= max_backups:
             break

@@ -6,23 +6,21 @@ exact policy iteration; those that share them are left to the caller.
 
 import numpy as np
 
-cimport numpy as cnp
 from libc.float cimport DBL_EPSILON
 from libc.math cimport INFINITY, pow
 from libc.stdint cimport int32_t
 from libc.string cimport memcpy, memset
 from scipy.linalg.cython_blas cimport dgemm, sgemm
 
-from fastelrl._kernels.buffers cimport listen
+from fastelrl._kernels.arrays cimport data_of, doubles, ints
+from fastelrl._kernels.interrupts cimport check_interrupt
 from fastelrl._kernels.lanes cimport (
-    WIDTH, ZEROS, Lanes, if_above, lane_of, prefetch, total_of, transposed,
+    WIDTH, ZEROS, Lanes, if_above, lane_of, prefetch, scalar, total_of, transposed,
 )
-from fastelrl._kernels.model cimport Arrays, Model, doubles, extent, ints, scalar
-from fastelrl._kernels.planning.bellman cimport Progress, choose, judge
-from fastelrl._kernels.simd cimport wide_int, wide_void
+from fastelrl._kernels.model cimport Arrays, Model, extent
+from fastelrl._kernels.planning.bellman cimport Progress, bound_error, choose
+from fastelrl._kernels.simd cimport wide_int, widest_int
 from fastelrl._kernels.vectors cimport axpy, on_cache_line
-
-cnp.import_array()
 
 cdef extern from *:
     """#define FE_LARGER(a, b) FE_IF_ABOVE(a, b, a, b)"""
@@ -72,8 +70,8 @@ cdef struct Group:  # n vectors of models. Entry i of vector b is at i * n + b.
     Lanes* system  # S rows of S + 1
 
 
-cdef Input input_of(cnp.ndarray array):
-    return Input(doubles(array), 0 if array is None else array.strides[0] // 8)
+cdef Input input_of(array):
+    return Input(<double*>data_of(array), 0 if array is None else array.strides[0] // 8)
 
 
 def solve(arrays, Model shared, part, Py_ssize_t horizon, limits, results):
@@ -90,36 +88,42 @@ def solve(arrays, Model shared, part, Py_ssize_t horizon, limits, results):
     stack.tol, stack.sum_tolerance, stack.max_reward, stack.max_contraction = limits
     values, policy, q, bound, n_backups = results
     stack.values, stack.q, stack.bound = doubles(values), doubles(q), doubles(bound)
-    stack.policy, stack.n_backups = <Py_ssize_t*>doubles(policy), <Py_ssize_t*>doubles(n_backups)
+    stack.policy, stack.n_backups = <Py_ssize_t*>data_of(policy), <Py_ssize_t*>data_of(n_backups)
     if shared is not None:
         single = shared.matrix.data.astype(np.float32) if shared.is_dense else None
         rows, n, size = shared.table(shared.row_numbers(), 0), N_SHARING, shared.m.n_entries
-        stack.shared, stack.single, stack.rows = &shared.m, <float*>doubles(single), ints(rows)
+        stack.shared, stack.single, stack.rows = &shared.m, <float*>data_of(single), ints(rows)
         # About the nanoseconds that a model takes by itself, over those of its backup here.
         alone = min(S * S * (S / 5.0) + size, 3e5 + 50 * size)
         stack.patience = 8 + alone / (size * (0.025 if shared.is_dense else 0.08) + 0.4 * S * A)
         stack.ending.data = NULL
     size = S * A * S if shared is None else shared.m.n_rows * n
-    room = np.zeros(WIDTH * (n * (6 + 2 * S * A + 4 * S) + S * A + size + S * S * (n == 1) + 8))
+    storage = np.zeros(WIDTH * (n * (6 + 2 * S * A + 4 * S) + S * A + size + S * S * (n == 1) + 8))
     cdef Group g
-    g.summaries = <Summary*>on_cache_line(doubles(room))
+    g.summaries = <Summary*>on_cache_line(doubles(storage))
     g.rewards = <Lanes*>(g.summaries + n)
     g.q, g.v = g.rewards + n * S * A, g.rewards + 2 * n * S * A
     g.Tv, g.policy, g.discount = g.v + n * S, g.v + 2 * n * S, g.v + 3 * n * S
     g.P, g.system = g.discount + S * A, g.discount + S * A + size
     with nogil:
-        solve_groups(&stack, &g)
+        if stack.shared == NULL:
+            solve_separate(stack, g)
+        else:
+            solve_shared(stack, g)
 
 
-cdef wide_int solve_groups(const Stack* given, const Group* scratch) except -1 nogil:
-    cdef Stack stack = given[0]
-    cdef Group g = scratch[0]
+cdef wide_int solve_separate(Stack stack, Group g) except -1 nogil:
     cdef Py_ssize_t first = stack.first, work = 0
     while first < stack.n_models:
-        if stack.shared == NULL:
-            first += solve_group(&stack, &g, first, 1, &work)
-        else:
-            first += solve_group(&stack, &g, first, N_SHARING, &work)
+        first += solve_group(&stack, &g, first, 1, &work)
+    return 0
+
+
+# AVX-512 is 1.5 times as fast on sparse rows.
+cdef widest_int solve_shared(Stack stack, Group g) except -1 nogil:
+    cdef Py_ssize_t first = stack.first, work = 0
+    while first < stack.n_models:
+        first += solve_group(&stack, &g, first, N_SHARING, &work)
     return 0
 
 
@@ -168,7 +172,7 @@ cdef inline Py_ssize_t solve_group(
             back_up(g, S, A, stack.transitions.data + b * stack.transitions.stride)
         before = INFINITY if exact and not was_exact and is_fast else distance
         n_backups += 1
-        listen(work, n * S * S * (A + S * (n_evaluations > 0)) + 100)
+        check_interrupt(work, n * S * S * (A + S * (n_evaluations > 0)) + 100)
     for lane in range(count):
         stack.n_backups[first + lane] = n_backups * report(stack, g, first + lane, lane, n)
     return n * WIDTH
@@ -191,8 +195,8 @@ cdef inline void take(
 ) noexcept nogil:
     """Reads a vector of models in, and counts their faults. NaN is above nothing, so it counts."""
     cdef Py_ssize_t S = stack.S, A = stack.A, row, s, j
-    cdef Lanes one = ZEROS + 1, found = ZEROS, least = one, most = ZEROS, never = ZEROS - INFINITY
-    cdef Lanes gamma, total, reward, ending, lowest, excess, wrong, stranded
+    cdef Lanes one = ZEROS + 1, found = ZEROS, least = one, most = ZEROS, unavailable = ZEROS - INFINITY
+    cdef Lanes gamma, total, reward, ending, lowest, excess, wrong, no_action
     interleave(stack, stack.gamma, first, 1, &gamma, 1)
     interleave(stack, stack.rewards, first, S * A, g.rewards + b, n)
     if n == 1:
@@ -200,7 +204,7 @@ cdef inline void take(
     if stack.ending.data != NULL:
         interleave(stack, stack.ending, first, S * A, g.discount, 1)
     for s in range(S):
-        stranded = one
+        no_action = one
         for row in range(s * A, (s + 1) * A):
             reward, ending = g.rewards[row * n + b], ZEROS
             ending = ending if stack.ending.data == NULL else g.discount[row]
@@ -217,11 +221,11 @@ cdef inline void take(
                 total = if_above(total, ZEROS + 0.5, one / total, ZEROS)
                 g.discount[row], ending = gamma * total, ending * total
             # A reward of -inf excuses its row. So that NaN does not, compare both ways.
-            found += if_above(reward, never, wrong, if_above(ZEROS, reward, ZEROS, one))
-            stranded = if_above(reward, never, ZEROS, stranded)
-            least = if_above(reward, never, if_above(least, ending, ending, least), least)
-            most = if_above(reward, never, if_above(ending, most, ending, most), most)
-        found += stranded
+            found += if_above(reward, unavailable, wrong, if_above(ZEROS, reward, ZEROS, one))
+            no_action = if_above(reward, unavailable, ZEROS, no_action)
+            least = if_above(reward, unavailable, if_above(least, ending, ending, least), least)
+            most = if_above(reward, unavailable, if_above(ending, most, ending, most), most)
+        found += no_action
     if stack.horizon < 0:
         wrong = if_above(1 - least, one * stack.max_contraction, one, ZEROS)
         found += if_above(one, gamma, ZEROS, wrong)
@@ -231,16 +235,16 @@ cdef inline void take(
 
 
 cdef inline void back_up(
-    const Group* g, Py_ssize_t S, Py_ssize_t A, const double* coming
+    const Group* g, Py_ssize_t S, Py_ssize_t A, const double* next_model
 ) noexcept nogil:
-    """Meanwhile it fetches one of the models that are `coming`, so that memory is never idle."""
+    """Meanwhile it fetches one of the models that are `next_model`, so that memory is never idle."""
     cdef Lanes[4] sums
     cdef const Lanes* rows[4]
     cdef Py_ssize_t four, first, i, j, last = S * A - 1
     for four in range(last // 4 + 1):  # rows at a time, which share the loads of v
         first = 4 * four
         for j in range((S + 1) // 2):
-            prefetch(coming + first * S + 8 * j)
+            prefetch(next_model + first * S + 8 * j)
         for i in range(4):
             sums[i], rows[i] = ZEROS, g.P + min(first + i, last) * S
         for j in range(S):
@@ -251,7 +255,7 @@ cdef inline void back_up(
             g.q[j] = g.rewards[j] + g.discount[j] * sums[i]
 
 
-cdef wide_void back_up_shared(const Stack* stack, const Group* g, bint exactly) noexcept nogil:
+cdef inline void back_up_shared(const Stack* stack, const Group* g, bint exactly) noexcept nogil:
     """Moves v to Tv, and q with it. Unless `exactly`, q only changes by a float32 product."""
     cdef const Arrays* m = stack.shared
     cdef int width = SHARING, n_rows = m.n_rows, S = m.n_states
@@ -261,7 +265,7 @@ cdef wide_void back_up_shared(const Stack* stack, const Group* g, bint exactly) 
     cdef double* v = <double*>g.v
     cdef double* Tv = <double*>g.Tv
     cdef double* q = <double*>g.q
-    cdef double* ahead = <double*>g.P
+    cdef double* products = <double*>g.P
     cdef float* steps = <float*>g.system
     cdef Py_ssize_t row, i, lane
     for lane in range(SHARING):
@@ -276,25 +280,25 @@ cdef wide_void back_up_shared(const Stack* stack, const Group* g, bint exactly) 
             v[i * SHARING + lane] = Tv[i * SHARING + lane] - drift[lane]
     if not exactly:  # ahead = P steps
         sgemm("N", "N", &width, &n_rows, &S, &unit, steps, &width, stack.single, &S, &nought,
-              <float*>ahead, &width)
+              <float*>products, &width)
         for row in range(S * stack.A):
-            steps = <float*>ahead + stack.rows[row] * SHARING
+            steps = <float*>products + stack.rows[row] * SHARING
             for lane in range(SHARING):
                 q[row * SHARING + lane] += gamma[lane] * steps[lane]
         return
     if m.indptr == NULL:  # ahead = P v
         dgemm("N", "N", &width, &n_rows, &S, &one, v, &width, <double*>m.data, &S, &zero,
-              ahead, &width)
+              products, &width)
     for row in range(n_rows if m.indptr != NULL else 0):
         memset(sums, 0, sizeof(sums))
         for i in range(m.indptr[row], m.indptr[row + 1]):
             axpy(m.data[i], v + m.indices[i] * SHARING, sums, SHARING)
             scalar()
-        memcpy(ahead + row * SHARING, sums, sizeof(sums))
+        memcpy(products + row * SHARING, sums, sizeof(sums))
     for row in range(S * stack.A):
-        later, paid = ahead + stack.rows[row] * SHARING, <double*>g.rewards + row * SHARING
+        later, rewards = products + stack.rows[row] * SHARING, <double*>g.rewards + row * SHARING
         for lane in range(SHARING):
-            q[row * SHARING + lane] = paid[lane] + gamma[lane] * later[lane]
+            q[row * SHARING + lane] = rewards[lane] + gamma[lane] * later[lane]
 
 
 cdef inline double take_best(
@@ -304,8 +308,8 @@ cdef inline double take_best(
 
     `n_changed` is 0 unless an action changed where that gains more than rounding.
     """
-    cdef Lanes[N_SHARING] best, low, high, size
-    cdef Lanes chosen, gain, magnitude, enough, changes = ZEROS
+    cdef Lanes[N_SHARING] low, high, size
+    cdef Lanes best, chosen, gain, magnitude, enough, changes = ZEROS
     cdef const Lanes* q
     cdef Summary* summary
     cdef Py_ssize_t b, s, action, A = stack.A
@@ -316,21 +320,19 @@ cdef inline double take_best(
     for s in range(stack.S):
         q = g.q + s * A * n
         for b in range(n):
-            best[b] = q[b]
-        for action in range(1, A):
-            for b in range(n):
-                best[b] = larger(q[action * n + b], best[b])
-        for b in range(n):
-            gain, g.Tv[s * n + b] = best[b] - g.v[s * n + b], best[b]
+            best = q[b]
+            for action in range(1, A):
+                best = larger(q[action * n + b], best)
+            gain, g.Tv[s * n + b] = best - g.v[s * n + b], best
             low[b], high[b] = if_above(low[b], gain, gain, low[b]), larger(gain, high[b])
-            magnitude = larger(best[b], -best[b])
+            magnitude = larger(best, -best)
             size[b] = larger(magnitude, size[b])
             if n == 1 or stack.horizon >= 0:
-                chosen, enough = ZEROS, best[b] - 4 * DBL_EPSILON * magnitude
+                chosen, enough = ZEROS, best - 4 * DBL_EPSILON * magnitude
                 for action in range(A - 1, -1, -1):
                     chosen = if_above(enough, q[action * n + b], chosen, ZEROS + <double>action)
                 enough, g.policy[s * n + b] = chosen - g.policy[s * n + b], chosen
-                changes += if_above(gain * gain, 1e-28 * best[b] * best[b], enough * enough, ZEROS)
+                changes += if_above(gain * gain, 1e-28 * best * best, enough * enough, ZEROS)
     for b in range(n):
         summary, gain = g.summaries + b, high[b] - low[b]
         if is_first:  # with tiny rewards any values would meet tol
@@ -407,7 +409,7 @@ cdef inline bint report(
         m.n_states, m.continuing = S, lane_of(summary.most_ending, lane % WIDTH) == 0
         m.contraction = lane_of(summary.contraction, lane % WIDTH)
         m.rounding = (S + 6) * DBL_EPSILON / 2  # rows are summed, and normalised, in a plain loop
-        judge(&m, v, Tv, stack.tol, stack.tol, &progress)
+        bound_error(&m, v, Tv, stack.tol, stack.tol, &progress)
         values = extent(v, NULL, S)
         for s in range(S):
             stack.policy[model * S + s] = choose(&m, q + s * A, A, values, Tv + s)

@@ -2,37 +2,33 @@
 
 import numpy as np
 
-cimport numpy as cnp
 from libc.math cimport INFINITY, fabs
 from libc.stdint cimport int32_t
 
-from fastelrl._kernels.buffers cimport listen
+from fastelrl._kernels.arrays cimport data_of, doubles, empty, empty_ints, ints
+from fastelrl._kernels.interrupts cimport check_interrupt
 from fastelrl._kernels.lanes cimport (
-    WIDTH, ZEROS, Lanes, gathered, if_above, lane_of, load, prefetch,
+    WIDTH, ZEROS, Lanes, gathered, if_above, lane_of, load, prefetch, scalar,
 )
-from fastelrl._kernels.model cimport (
-    Arrays, Model, doubles, ending_of, first_pair, ints, row_of, scalar, vector,
-)
+from fastelrl._kernels.model cimport Arrays, Model, ending_of, first_pair, row_of
 from fastelrl._kernels.planning.bellman cimport spread_value
 from fastelrl._kernels.simd cimport wide_double
 
-cnp.import_array()
-
 cdef enum:
-    BLOCK = 32  # states that are swept or skipped together
+    SEGMENT = 32  # states that are swept or skipped together
     PERIOD = 8  # one pass in so many runs backwards
     MAX_SWEEPS = 64  # of a component, on average; beyond that, policy iteration is quicker
 
 
-cdef struct Link:  # in a linked list
+cdef struct Predecessor:  # in a linked list
     int32_t item, next
 
 
-cdef struct Block:
+cdef struct Segment:
     Py_ssize_t listed  # where the list of the blocks that it reads begins
     Py_ssize_t reader  # 1 + the last block that has listed it
-    Py_ssize_t swept_at, moved_at  # in turns
-    double moved  # since then
+    Py_ssize_t swept_at, changed_at  # in turns
+    double change  # since then
 
 
 cdef struct Packed:
@@ -45,7 +41,7 @@ cdef struct Packed:
     double* rewards
 
 
-def outwards(Model model):
+def order_from_goals(Model model):
     """The states by fewest steps to one of best outlook, the most steps, and the worst outlook.
 
     A state's outlook is the most that its reward would sum to if every step were like it. States
@@ -54,22 +50,22 @@ def outwards(Model model):
     cdef const Arrays* m = &model.m
     cdef Py_ssize_t n = m.n_states, s, pair, row, i, link, n_links = 0, head, tail, level_end
     cdef Py_ssize_t depth = 0, deepest = 0, unseen = 0
-    outlooks, result = np.full(n, -INFINITY), vector(n, cnp.NPY_INT32)
-    room, scratch = vector(<Py_ssize_t>(m.mean_row * m.n_pairs) + 1), np.full(2 * n, -1, np.int32)
-    cdef double* outlook = doubles(outlooks)
-    cdef Link* links = <Link*>ints(room)
+    steady_values, result = np.full(n, -INFINITY), empty_ints(n)
+    storage, scratch = empty(<Py_ssize_t>(m.mean_row * m.n_pairs) + 1), np.full(2 * n, -1, np.int32)
+    cdef double* steady_value = doubles(steady_values)
+    cdef Predecessor* links = <Predecessor*>data_of(storage)
     cdef int32_t* order = ints(result)
     cdef int32_t* first = ints(scratch)  # the list of each state's predecessors
     cdef int32_t* latest = first + n  # the last of those; and then n, once the state is in order
     for s in range(n):
         for pair in range(first_pair(m, s), first_pair(m, s + 1)):
             row = row_of(m, pair)
-            outlook[s] = max(outlook[s], m.rewards[pair] / (1 - m.gamma * (1 - ending_of(m, row))))
+            steady_value[s] = max(steady_value[s], m.rewards[pair] / (1 - m.gamma * (1 - ending_of(m, row))))
             for i in range(m.indptr[row], m.indptr[row + 1]):
                 if latest[m.indices[i]] != s:
-                    links[n_links] = Link(s, first[m.indices[i]])
+                    links[n_links] = Predecessor(s, first[m.indices[i]])
                     first[m.indices[i]], latest[m.indices[i]], n_links = n_links, s, n_links + 1
-    goals = np.flatnonzero(outlooks == outlooks.max())
+    goals = np.flatnonzero(steady_values == steady_values.max())
     level_end = tail = len(goals)
     result[:tail], scratch[n + goals] = goals, n
     for head in range(n):
@@ -84,7 +80,7 @@ def outwards(Model model):
             s, link = links[link].item, links[link].next
             if latest[s] != n:
                 order[tail], latest[s], tail = s, n, tail + 1
-    return result, deepest, outlooks.min()
+    return result, deepest, steady_values.min()
 
 
 cdef class Sweeps:
@@ -108,23 +104,23 @@ cdef class Sweeps:
             np.zeros(size, np.int32), np.zeros(size), np.full(n_groups * WIDTH, -INFINITY),
         )
         self.packed = Packed(ints(first), NULL, ints(columns), doubles(weights), doubles(rewards))
-        self.packed.starts, ranks = <Py_ssize_t*>doubles(starts), vector(m.n_states, cnp.NPY_INT32)
+        self.packed.starts, ranks = <Py_ssize_t*>data_of(starts), empty_ints(m.n_states)
         pack(model.m, self.packed, ints(order), ints(ranks))
 
-    def solve_components(self, ends, double threshold):
+    def solve_components(self, const int32_t[::1] ends, double threshold):
         """The values from sweeping each component until it settles; or None if that is slow."""
         cdef Py_ssize_t i, s, first = 0, stop, n = self.model.m.n_states, work = 0
         cdef double budget = MAX_SWEEPS * n / 8.0, noise = 2 * self.model.m.rounding
-        values, result = np.zeros(n), vector(n)
+        values, result = np.zeros(n), empty(n)
         cdef double* v = doubles(values)
         for i in range(len(ends)):
-            stop = ints(ends)[i]
+            stop = ends[i]
             for s in range(first, stop):
                 v[s] = v[first - 1] if first else 0
             budget += MAX_SWEEPS * (stop - first)
             while sweep(&self.packed, v, first, stop, False) > threshold + noise * fabs(v[first]):
                 budget -= stop - first
-                listen(&work, 100 * (stop - first))
+                check_interrupt(&work, 100 * (stop - first))
                 if budget < 0:
                     return None
             first = stop
@@ -139,58 +135,58 @@ cdef class Sweeps:
         little moves any more.
         """
         cdef Packed* p = &self.packed
-        cdef Py_ssize_t n = len(values), n_blocks = (n + BLOCK - 1) // BLOCK, i, block, k, stop
-        cdef Py_ssize_t n_swept = 1, n_passes = 0, now = 0, front, milestone = 0, work = 0
-        cdef double spent = 0, advanced_at = 0, moved, most = 0, notable
+        cdef Py_ssize_t n = len(values), n_segments = (n + SEGMENT - 1) // SEGMENT, i, segment, k, stop
+        cdef Py_ssize_t n_swept = 1, n_passes = 0, now = 0, front, last_front = 0, work = 0
+        cdef double spent = 0, advanced_at = 0, change, most = 0, significant
         ordered = np.append(values.take(self.order), 0)
-        room = np.zeros((n_blocks + 1, sizeof(Block)), np.uint8)
-        listed = vector(min(p.starts[p.first[n]], n_blocks * (n_blocks + 1)) + 1, cnp.NPY_INT32)
+        storage = np.zeros((n_segments + 1, sizeof(Segment)), np.uint8)
+        listed = empty_ints(min(p.starts[p.first[n]], n_segments * (n_segments + 1)) + 1)
         cdef double* v = doubles(ordered)
-        cdef Block* blocks = <Block*>doubles(room)  # the last stands for the mean
+        cdef Segment* segments = <Segment*>data_of(storage)  # the last stands for the mean
         cdef int32_t* sources = ints(listed)
         with nogil:
-            list_sources(p, n, blocks, sources)
+            list_sources(p, n, segments, sources)
             while n_swept and spent < min(budget, advanced_at + patience):
-                n_passes, n_swept, front, notable, most = n_passes + 1, 0, n_blocks, most / 8, 0
-                moved, v[n] = v[n], spread_value(&self.model.m, v)
-                note(blocks + n_blocks, fabs(v[n] - moved), threshold, now)
-                for i in range(n_blocks):
-                    block = i if n_passes % PERIOD else n_blocks - 1 - i
-                    k, stop, now = blocks[block].listed, blocks[block + 1].listed, now + 1
-                    while k < stop and blocks[sources[k]].moved_at < blocks[block].swept_at:
+                n_passes, n_swept, front, significant, most = n_passes + 1, 0, n_segments, most / 8, 0
+                change, v[n] = v[n], spread_value(&self.model.m, v)
+                record_change(segments + n_segments, fabs(v[n] - change), threshold, now)
+                for i in range(n_segments):
+                    segment = i if n_passes % PERIOD else n_segments - 1 - i
+                    k, stop, now = segments[segment].listed, segments[segment + 1].listed, now + 1
+                    while k < stop and segments[sources[k]].changed_at < segments[segment].swept_at:
                         k += 1
                     if k < stop or n_passes == 1:
-                        k = block * BLOCK
-                        moved = sweep(p, v, k, min(n, k + BLOCK), n_passes % PERIOD == 0)
-                        note(blocks + block, moved, threshold, now)
-                        n_swept, most, blocks[block].swept_at = n_swept + 1, max(most, moved), now
-                        front = min(front, block) if moved >= notable else front
+                        k = segment * SEGMENT
+                        change = sweep(p, v, k, min(n, k + SEGMENT), n_passes % PERIOD == 0)
+                        record_change(segments + segment, change, threshold, now)
+                        n_swept, most, segments[segment].swept_at = n_swept + 1, max(most, change), now
+                        front = min(front, segment) if change >= significant else front
                 # Passes that can skip nothing are seldom the way: most likely there is no goal.
-                advanced_at -= n_swept == n_blocks
-                spent += n_swept / <double>n_blocks + 0.01
-                if milestone + n_blocks // 100 < front < n_blocks:
-                    milestone, advanced_at = front, spent
-                listen(&work, 2 * n_swept * (p.starts[p.first[n]] // n_blocks) + n_blocks + 100)
+                advanced_at -= n_swept == n_segments
+                spent += n_swept / <double>n_segments + 0.01
+                if last_front + n_segments // 100 < front < n_segments:
+                    last_front, advanced_at = front, spent
+                check_interrupt(&work, 2 * n_swept * (p.starts[p.first[n]] // n_segments) + n_segments + 100)
         values[self.order] = ordered[:n]
         return n_swept == 0
 
 
-cdef inline void note(Block* block, double moved, double threshold, Py_ssize_t now) noexcept nogil:
-    block.moved += moved
-    if block.moved > threshold:
-        block.moved, block.moved_at = 0, now
+cdef inline void record_change(Segment* segment, double change, double threshold, Py_ssize_t now) noexcept nogil:
+    segment.change += change
+    if segment.change > threshold:
+        segment.change, segment.changed_at = 0, now
 
 
-cdef void list_sources(Packed* p, Py_ssize_t n, Block* blocks, int32_t* sources) noexcept nogil:
-    cdef Py_ssize_t n_blocks = (n + BLOCK - 1) // BLOCK, block, first, i, source, size = 0
-    for block in range(n_blocks):
-        first = block * BLOCK
-        for i in range(p.starts[p.first[first]], p.starts[p.first[min(n, first + BLOCK)]]):
+cdef void list_sources(Packed* p, Py_ssize_t n, Segment* segments, int32_t* sources) noexcept nogil:
+    cdef Py_ssize_t n_segments = (n + SEGMENT - 1) // SEGMENT, segment, first, i, source, size = 0
+    for segment in range(n_segments):
+        first = segment * SEGMENT
+        for i in range(p.starts[p.first[first]], p.starts[p.first[min(n, first + SEGMENT)]]):
             if p.weights[i]:
-                source = n_blocks if p.columns[i] == n else <size_t>p.columns[i] // BLOCK
-                sources[size], size = source, size + (blocks[source].reader <= block)
-                blocks[source].reader = block + 1
-        blocks[block + 1].listed = size
+                source = n_segments if p.columns[i] == n else <size_t>p.columns[i] // SEGMENT
+                sources[size], size = source, size + (segments[source].reader <= segment)
+                segments[source].reader = segment + 1
+        segments[segment + 1].listed = size
 
 
 cdef inline Py_ssize_t longest(const Arrays* m, Py_ssize_t first, Py_ssize_t stop) noexcept nogil:
@@ -243,7 +239,7 @@ cdef wide_double sweep(
     """Backs up states first to stop in turn, and returns the largest change."""
     cdef Packed p = packed[0]
     cdef Lanes q, tops
-    cdef double best, moved = 0
+    cdef double best, change = 0
     cdef Py_ssize_t step, s, group, i
     for step in range(stop - first):
         s, tops = stop - 1 - step if backwards else first + step, ZEROS - INFINITY
@@ -258,5 +254,5 @@ cdef wide_double sweep(
         best = lane_of(tops, 0)
         for i in range(1, WIDTH):
             best = max(best, lane_of(tops, i))
-        moved, v[s] = max(moved, fabs(best - v[s])), best
-    return moved
+        change, v[s] = max(change, fabs(best - v[s])), best
+    return change

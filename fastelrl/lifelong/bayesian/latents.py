@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from fastelrl._kernels.effects import eliminate
+from fastelrl._kernels.schur import eliminate
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.constants import (
     LONGEST_STEP,

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple, Self, TypeAlias
 import numpy as np
 
 from fastelrl._kernels.choices import dirichlet_multinomial, softmax
-from fastelrl._kernels.effects import Precision, Visits
+from fastelrl._kernels.effects import Precision
+from fastelrl._kernels.visits import Visits
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.constants import (
     FIRST_STRENGTH,

@@ -1,0 +1,3 @@
+from numpy.typing import NDArray as Array
+
+def eliminate(systems: Array, first: int) -> float: ...
