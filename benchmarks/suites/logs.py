@@ -12,6 +12,8 @@ from matplotlib.figure import Figure
 import fastelrl as fe
 from fastelrl.cli import main
 from fastelrl.io import count_log, write_csv
+from fastelrl.io.features import read_features
+from fastelrl.io.options import Options
 
 
 def random_log(n_rows, n_tasks, n_states, seed=0):
@@ -221,3 +223,39 @@ class Plots:
 
     def time_codes(self, n_tasks):
         fe.plot.codes(self.learner, Figure().subplots())
+
+
+class Periods:
+    params = [1_000, 300_000]
+    param_names = ["rows"]
+
+    def setup(self, n_rows):
+        self.frame = random_log(n_rows, 10, 20).assign(time=np.arange(n_rows))
+        self.rows = fe.read_log(self.frame).tasks["task-0"]
+        self.counts = count_log(self.frame).tasks["task-0"]
+
+    def time_count_log(self, n_rows):
+        count_log(self.frame)
+
+    def peakmem_count_log(self, n_rows):
+        count_log(self.frame)
+
+    def time_periods_of_rows(self, n_rows):
+        self.rows.periods()
+
+    def time_periods_of_counts(self, n_rows):
+        self.counts.periods()
+
+
+class TaskTable:
+    params = [100, 20_000]
+    param_names = ["tasks"]
+
+    def setup(self, n_tasks):
+        rng, self.folder = np.random.default_rng(0), tempfile.TemporaryDirectory()
+        self.path = Path(self.folder.name, "tasks.csv")
+        table = pd.DataFrame(rng.normal(size=(n_tasks, 8)).round(3)).add_prefix("size ")
+        table.assign(region=rng.choice(["north", "south", ""], n_tasks)).to_csv(self.path)
+
+    def time_read(self, n_tasks):
+        read_features(self.path, Options())

@@ -99,8 +99,10 @@ def test_drawn_models_follow_the_conjugate_posterior(n_states):
         (chances[..., half:].sum(axis=-1), half * prior),
     ):
         assert stats.kstest(sample.ravel(), stats.beta(weight, 5 - weight).cdf).pvalue > 0.01
-    rate = 3**2 + (3 * rewards.var() + 3 / 4 * (rewards.mean() - 5) ** 2) / 2
-    marginal = stats.t(5, (5 + rewards.sum()) / 4, np.sqrt(rate / (2.5 * 4)))
+    kappa = (3 / 5) ** 2
+    rate = 3**2 + (3 * rewards.var() + 3 * kappa / (3 + kappa) * (rewards.mean() - 5) ** 2) / 2
+    centre = (5 * kappa + rewards.sum()) / (3 + kappa)
+    marginal = stats.t(5, centre, np.sqrt(rate / (2.5 * (3 + kappa))))
     assert stats.kstest(drawn.ravel(), marginal.cdf).pvalue > 0.01
 
 

@@ -165,7 +165,7 @@ def test_the_table_text_and_plot_show_the_means_and_errors():
     table = found.table()
     assert table["steps"].tolist() == [25, 50, 75, 100]
     np.testing.assert_allclose(table["standard_error"], error)
-    assert f"{found.mean[0, -1]:.4g} ({error[-1]:.2g})" in str(found)
+    assert f"{found.mean[0, -1]:.3g} ({error[-1]:.3g})" in str(found)
     ax = fe.plot.regret(found, Figure().subplots())
     np.testing.assert_allclose(ax.lines[0].get_ydata(), [0, *table["regret"]])
     top = ax.collections[0].get_paths()[0].vertices[:, 1].max()

@@ -79,11 +79,14 @@ class Baseline(ABC):
     def _plan(self, evidence: Evidence) -> NDArray:
         """(S,) actions, or (max_steps, S). It may set `_plan_length`."""
 
+    def _may_replan(self) -> bool:
+        return True
+
     def act(self, state: int) -> int:
-        """The action to take. Episodes of `max_steps` get a new plan only when they start."""
+        """The action to take."""
         if not 0 <= state < self.n_states:
             checks.whole_number("state", state, 0, self.n_states - 1)
-        if self._policy is None or (self._is_stale and not self._step_in_episode):
+        if self._policy is None or (self._is_stale and self._may_replan()):
             self._policy = self._replan()
         return self._policy.item(self._step_in_episode, state)
 

@@ -11,8 +11,10 @@ from fastelrl.mdp.counts import sum_by
 from fastelrl.mdp.dynamics import Dynamics
 from fastelrl.planning import solve, solve_average
 
-# Stick-breaking stops when this many e-foldings of the prior's share are expected to be spent.
+# The last stick takes what is left of the prior's share, which is about exp(-this).
 _STICK_DEPTH = 8
+# Smaller chances would leave the long-run reward to rounding error.
+_LEAST_WEIGHT = 1e-8
 
 
 class PSRL(Baseline):
@@ -25,7 +27,7 @@ class PSRL(Baseline):
 
     Args:
         prior_count: The Dirichlet's total weight, which all outcomes share evenly.
-        reward_spread: The prior's standard deviation of a reward, as a share of `reward_range`.
+        reward_spread: A guess at the standard deviation of a pair's rewards, in ranges.
         reward_range: The lowest and highest reward of a step.
         max_steps: The length of an episode. With None, it plans for the long-run reward per step.
         initial, available: As for `MDP`.
@@ -46,7 +48,10 @@ class PSRL(Baseline):
     ) -> None:
         super().__init__(n_states, n_actions, reward_range, max_steps, initial, available, rng)
         self.prior_count = checks.real_number("prior_count", prior_count, 0.1, 1e9)
-        self.reward_spread = checks.real_number("reward_spread", reward_spread, 0, 1e9)
+        self.reward_spread = checks.real_number("reward_spread", reward_spread, 1e-6, 1e6)
+
+    def _may_replan(self) -> bool:
+        return not self._step_in_episode
 
     def _plan(self, evidence: Evidence) -> NDArray:
         model = self._draw_model(evidence)
@@ -73,10 +78,12 @@ class PSRL(Baseline):
         )
 
     def _draw_rewards(self, evidence: Evidence) -> Floats:
-        """The prior is worth one step for the mean, and two for the variance."""
+        """A mean's prior has a scale of half the range, and a variance's is worth two steps."""
         visits, mean = evidence.visits, evidence.reward_mean
-        weight = visits + 1
-        rate = self.reward_spread**2 + (evidence.reward_scatter + mean**2 * visits / weight) / 2
+        prior_weight = (2 * self.reward_spread) ** 2
+        weight = visits + prior_weight
+        scatter = evidence.reward_scatter + mean**2 * visits * prior_weight / weight
+        rate = self.reward_spread**2 + scatter / 2
         shape = 1 + visits / 2
         error = np.sqrt(rate / (shape * weight)) * self._rng.standard_t(2 * shape)
         return self._as_rewards(mean * visits / weight + error)
@@ -85,7 +92,7 @@ class PSRL(Baseline):
         n_states, n_outcomes = self.n_states, evidence.n_outcomes
         weights = np.full((len(evidence.visits), n_outcomes), self.prior_count / n_outcomes)
         weights[evidence.pair, evidence.outcome] += evidence.count
-        chances = self._rng.standard_gamma(weights) + np.finfo(float).tiny
+        chances = self._rng.standard_gamma(weights) + _LEAST_WEIGHT
         chances /= chances.sum(axis=1, keepdims=True)
         ending = chances[:, n_states].copy() if n_outcomes > n_states else None
         return Dynamics(n_states, np.ascontiguousarray(chances[:, :n_states])), ending
@@ -97,7 +104,7 @@ class PSRL(Baseline):
         rng, n_states, n_pairs = self._rng, self.n_states, len(evidence.visits)
         gaps = rng.standard_exponential((n_pairs, n_sticks)) / self.prior_count
         left = np.exp(gaps[:, :1] - gaps.cumsum(axis=1))
-        left *= rng.standard_gamma(self.prior_count, (n_pairs, 1)) + np.finfo(float).tiny
+        left *= rng.standard_gamma(self.prior_count, (n_pairs, 1)) + _LEAST_WEIGHT
         sticks = -np.diff(left, append=0)
         weight = np.append(sticks, rng.standard_gamma(evidence.count))
         pair = np.append(np.arange(n_pairs, dtype=np.int32).repeat(n_sticks), evidence.pair)

@@ -85,11 +85,17 @@ class Regrets:
         lines = [("Regret", list(columns))]
         for at, name in enumerate(self.agents):
             of_agent = (column[at] for column in columns.values())
-            lines.append((name, [f"{r.mean():.4g} ({standard_error(r):.2g})" for r in of_agent]))
+            lines.append((name, list(map(_mean_and_error, of_agent))))
         width = max(len(name) for name, _ in lines)
         return "\n".join(
             name.ljust(width) + "".join(cell.rjust(22) for cell in cells) for name, cells in lines
         )
+
+
+def _mean_and_error(regrets: Floats) -> str:
+    mean = regrets.mean()
+    form = ",.0f" if abs(mean) >= 100 else ".3g"
+    return f"{mean:{form}} ({standard_error(regrets):{form}})"
 
 
 def regret(

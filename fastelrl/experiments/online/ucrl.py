@@ -49,24 +49,34 @@ class UCRL2B(Baseline):
         self.delta = checks.real_number("delta", delta, 0, 1, positive=True)
 
     def _plan(self, evidence: Evidence) -> NDArray:
-        models, n_states = self._plausible_models(evidence), self.n_states
-        values = np.zeros(evidence.n_outcomes)
-        if self.max_steps is not None:
-            policy = self._rng.integers(
-                self.n_actions, size=(self.max_steps, n_states), dtype=np.intp
-            )
-            for actions in policy[::-1]:
-                values[:n_states], actions[:] = models.backup(values, actions)
-            return policy
-        first = self._rng.integers(self.n_actions, size=n_states, dtype=np.intp)
-        tolerance = self._range / np.sqrt(1 + evidence.visits.sum())
+        models, values = self._plausible_models(evidence), np.zeros(evidence.n_outcomes)
+        first = self._rng.integers(self.n_actions, size=self.n_states, dtype=np.intp)
+        iterate = self._long_run if self.max_steps is None else self._by_step
+        return iterate(models, values, first, self._range / np.sqrt(1 + evidence.visits.sum()))
+
+    def _long_run(self, models: Intervals, values: Floats, first: NDArray, tol: float) -> NDArray:
+        """Extended value iteration. An ending is worth what a new start is."""
+        of_states, of_ending = np.split(values, [self.n_states])
         for _ in range(_MAX_BACKUPS):
             best, policy = models.backup(values, first)
-            gains = best - values[:n_states]
-            if gains.max() - gains.min() <= tolerance:
+            gains = best - of_states
+            if gains.max() - gains.min() <= tol:
                 break
-            values[:n_states] += _DAMPING * (gains - gains[0])
-            values[n_states:] = self._initial @ values[:n_states]
+            of_states += _DAMPING * (gains - gains[0])
+            of_ending[:] = self._initial @ of_states
+        return policy
+
+    def _by_step(self, models: Intervals, values: Floats, first: NDArray, tol: float) -> NDArray:
+        """Backward induction. Once all states gain alike, earlier steps have the same actions."""
+        policy = np.empty((self.max_steps or 0, self.n_states), np.intp)
+        for step in reversed(range(len(policy))):
+            best, policy[step] = models.backup(values, first)
+            gains = best - values[: self.n_states]
+            # With losses, an ending becomes the more attractive the more steps are left.
+            if gains.max() - (least := gains.min()) <= tol and least >= 0:
+                policy[:step] = policy[step]
+                break
+            values[: self.n_states] = best
         return policy
 
     def _plausible_models(self, evidence: Evidence) -> Intervals:
