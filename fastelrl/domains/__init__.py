@@ -26,6 +26,7 @@ from fastelrl.domains.set_aside.farms import fields, greenhouses
 from fastelrl.domains.set_aside.waters import fisheries, reservoirs
 from fastelrl.domains.synthetic import clustered, unrelated, windy
 from fastelrl.domains.trade import bakery, cabs, hotels
+from fastelrl.domains.traits import described, drifting
 
 __all__ = [
     "CRAFT",
@@ -39,7 +40,9 @@ __all__ = [
     "clustered",
     "craft",
     "debts",
+    "described",
     "donors",
+    "drifting",
     "fields",
     "fisheries",
     "greenhouses",

@@ -10,8 +10,7 @@ from typing import Any, ParamSpec, Protocol, TypeVar, cast
 import numpy as np
 from numpy.typing import ArrayLike
 
-from fastelrl import checks
-from fastelrl.checks import Floats, Seed
+from fastelrl.checks import Floats
 from fastelrl.domains.family import GAMMA
 from fastelrl.mdp.model import MDP
 
@@ -38,12 +37,6 @@ def with_columns(
         return shaped
 
     return mark
-
-
-def draw_traits(n_tasks: int, n_traits: int, rng: Seed) -> Floats:
-    """A row for each task, uniform on 0 to 1. A larger `n_tasks` only appends rows."""
-    n_tasks = checks.whole_number("n_tasks", n_tasks, minimum=0)
-    return np.random.default_rng(rng).random((n_tasks, n_traits))
 
 
 def bernoulli(event: np.ndarray, chance: Any) -> Floats:

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from fastelrl.checks import Floats, Seed
-from fastelrl.domains.columns import bernoulli, build_task, draw_traits, drift, with_columns
+from fastelrl.checks import Floats
+from fastelrl.domains.columns import bernoulli, build_task, drift
+from fastelrl.domains.traits import Builder, family_of
 from fastelrl.mdp.model import MDP
 
 
-@with_columns(7, 4, 2)
-def wards(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
+@family_of((7, 4, 2), n_traits=3)
+def wards() -> Builder:
     """Wards that differ in how well two drugs work and how they harm. Recovery pays 1.
 
     The state is (illness, organ damage, resistance), and starts at (3, 0, 0). An episode ends with
@@ -31,11 +32,11 @@ def wards(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
         chance = chance * bernoulli(adapts, 0.15 * dose)
         return build_task(shape, chance, levels, levels[0] == 0, start=(3, 0, 0), terminal=ended)
 
-    return [task(traits) for traits in draw_traits(n_tasks, 3, rng)]
+    return task
 
 
-@with_columns(2, 2, 2, 2, 2, 2, 2, 2)
-def herds(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
+@family_of((2, 2, 2, 2, 2, 2, 2, 2), n_traits=4)
+def herds() -> Builder:
     """Farms that differ in how an infection spreads, where it costs most, and in the vet's fee.
 
     Each of eight pens in a row is healthy or infected. In a step at most one pen falls ill, more
@@ -54,4 +55,4 @@ def herds(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
         loss = sum(pen * (1 + slope * (j / 3.5 - 1)) for j, pen in enumerate(levels))
         return build_task(shape, chance, levels, 8 - loss - fee * (visit > 0), reward_noise=1.0)
 
-    return [task(traits) for traits in draw_traits(n_tasks, 4, rng)]
+    return task

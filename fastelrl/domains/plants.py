@@ -4,13 +4,14 @@ from math import prod
 
 import numpy as np
 
-from fastelrl.checks import Floats, Seed
-from fastelrl.domains.columns import bernoulli, build_task, draw_traits, with_columns
+from fastelrl.checks import Floats
+from fastelrl.domains.columns import bernoulli, build_task
+from fastelrl.domains.traits import Builder, family_of
 from fastelrl.mdp.model import MDP
 
 
-@with_columns(3, 3, 3, 3)
-def pumps(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
+@family_of((3, 3, 3, 3), n_traits=3)
+def pumps() -> Builder:
     """Stations that differ in wear, in their pumps' output and in the cost of a repair.
 
     Four pumps in a ring are each good, worn or broken, and a broken one wears the next. Action 0
@@ -30,11 +31,11 @@ def pumps(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
         output = sum(np.array([1, 0.7, 0])[levels[j]] * (1 + j * growth) for j in range(4))
         return build_task(shape, chance, after, output - repair * (mend > 0), reward_noise=0.7)
 
-    return [task(traits) for traits in draw_traits(n_tasks, 3, rng)]
+    return task
 
 
-@with_columns(7, 7)
-def lines(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
+@family_of((7, 7), n_traits=4)
+def lines() -> Builder:
     """Production lines that differ in load, in their stations' speeds and in the cost of help.
 
     The state is the queue at each of two stations. A job that leaves the first joins the second, so
@@ -55,4 +56,4 @@ def lines(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
         reward = 10 * finished - wage * (at_first + at_second) - 0.15 * first - 0.3 * second
         return build_task(shape, chance, levels, reward, reward_noise=0.5)
 
-    return [task(traits) for traits in draw_traits(n_tasks, 4, rng)]
+    return task

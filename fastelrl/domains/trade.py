@@ -2,20 +2,19 @@
 
 import numpy as np
 
-from fastelrl.checks import Floats, Seed
+from fastelrl.checks import Floats
 from fastelrl.domains.columns import (
     bernoulli,
     build_task,
-    draw_traits,
     drift,
     poisson,
-    with_columns,
 )
+from fastelrl.domains.traits import Builder, family_of
 from fastelrl.mdp.model import MDP
 
 
-@with_columns(12, 4)
-def bakery(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
+@family_of((12, 4), n_traits=3)
+def bakery() -> Builder:
     """Shops that differ in demand, price and the cost of waste. The state is (stock, weather).
 
     The actions order 0 to 4 trays of two. Demand is Poisson and grows with the weather, and sales
@@ -33,11 +32,11 @@ def bakery(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
         reward = price * sold - 4 * order - 3 * (order > 0) - waste * left
         return build_task(shape, chance, (left, weather + turn - 1), reward, reward_noise=1.0)
 
-    return [task(traits) for traits in draw_traits(n_tasks, 3, rng)]
+    return task
 
 
-@with_columns(10, 3, 3)
-def hotels(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
+@family_of((10, 3, 3), n_traits=3)
+def hotels() -> Builder:
     """Hotels that differ in demand, in how price deters guests, and in the cost of a guest.
 
     The state is (rooms taken, season, the rival's price). The actions are five prices, and the
@@ -59,11 +58,11 @@ def hotels(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
         chance = poisson(demand, mean) * drift(turn, 0.1, 0.1) * bernoulli(follows, 0.3)
         return build_task(shape, chance, levels, (price - cost) * booked, reward_noise=20.0)
 
-    return [task(traits) for traits in draw_traits(n_tasks, 3, rng)]
+    return task
 
 
-@with_columns(7, 4)
-def cabs(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
+@family_of((7, 4), n_traits=4)
+def cabs() -> Builder:
     """Towns that differ in where the fares are. The state is (district, time of day).
 
     Districts are in no order, and the time of day goes round. Action 0 waits for a fare, who pays
@@ -92,4 +91,4 @@ def cabs(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
         reward = fare * (3 + 1.5 * distance) - fuel * distance
         return build_task(shape, chance, (target, (time + later) % 4), reward, reward_noise=1.0)
 
-    return [task(traits) for traits in draw_traits(n_tasks, 4, rng)]
+    return task

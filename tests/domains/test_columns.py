@@ -91,3 +91,22 @@ def test_a_vet_cures_two_pens_and_at_most_one_other_changes():
     chances, _ = step(domains.herds, (1, 1, 1, 0, 0, 0, 0, 0), 1)
     changes = np.abs(np.argwhere(chances) - [0, 0, 1, 0, 0, 0, 0, 0]).sum(axis=1)
     assert sorted(changes) == [0] + [1] * 8
+
+
+def test_features_follow_the_traits_of_the_tasks_that_the_family_draws():
+    tasks, features = fe.domains.described(fe.domains.pumps, 40, noise=0, n_useless=2, rng=0)
+    np.testing.assert_array_equal(tasks[7].rewards, fe.domains.pumps(8, rng=0)[7].rewards)
+    repairs = [task.rewards[0, 0] - task.rewards[0, 1] for task in tasks]
+    assert np.corrcoef(repairs, [own["telling_2"] for own in features.values()])[0, 1] > 0.99
+    assert [type(value) for value in features[0].values()] == [float] * 4 + [str]
+    assert set(fe.domains.described(fe.domains.pumps, 1, missing=1)[1][0].values()) == {None}
+
+
+def test_a_drifting_task_goes_from_one_task_towards_another():
+    first, other = fe.domains.bakery(2, rng=0)
+    stages = fe.domains.drifting(fe.domains.bakery, 3, rng=0)
+    halfway = fe.domains.drifting(fe.domains.bakery, 2, distance=0.5, rng=0)[1]
+    for stage, expected in zip(stages, (first, halfway, other), strict=True):
+        np.testing.assert_allclose(stage.rewards, expected.rewards)
+    with pytest.raises(TypeError, match="with columns"):
+        fe.domains.drifting(fe.domains.windy, 2)

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from fastelrl.checks import Floats, Seed
-from fastelrl.domains.columns import bernoulli, build_task, draw_traits, drift, with_columns
+from fastelrl.checks import Floats
+from fastelrl.domains.columns import bernoulli, build_task, drift
+from fastelrl.domains.traits import Builder, family_of
 from fastelrl.mdp.model import MDP
 
 
-@with_columns(8, 4, 3)
-def donors(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
+@family_of((8, 4, 3), n_traits=4)
+def donors() -> Builder:
     """Charities that differ in generosity, in how their donors take to post, and in its cost.
 
     The state is (months since a gift, loyalty, weariness). The actions do nothing, email, write or
@@ -33,11 +34,11 @@ def donors(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
         reward = gives * gift * (1 + 0.25 * loyalty) - cost * np.array([0, 0.1, 2, 5])[ask]
         return build_task(shape, chance * bernoulli(fades, 0.2), levels, reward, reward_noise=2.0)
 
-    return [task(traits) for traits in draw_traits(n_tasks, 4, rng)]
+    return task
 
 
-@with_columns(7, 3, 3)
-def trials(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
+@family_of((7, 3, 3), n_traits=4)
+def trials() -> Builder:
     """Products that differ in what wins over a user on a free trial. A subscription pays 1.
 
     The state is (engagement, annoyance, the kind of user). It starts at engagement 2, with any
@@ -61,11 +62,11 @@ def trials(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
         chance = chance * drift(mood, 0.5 * (contact == 0), pushy)
         return build_task(shape, chance, levels, levels[0] == 6, start=start, terminal=ended)
 
-    return [task(traits) for traits in draw_traits(n_tasks, 4, rng)]
+    return task
 
 
-@with_columns(6, 6)
-def debts(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
+@family_of((6, 6), n_traits=4)
+def debts() -> Builder:
     """Lenders that differ in what their debtors respond to. A debt that is repaid pays 1.
 
     The state is (status, age of the debt). The statuses are in no order: silent, repaid, disputing,
@@ -93,4 +94,4 @@ def debts(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
         levels = outcome, age + ages
         return build_task(shape, chance, levels, outcome == 1, terminal=repaid | lost)
 
-    return [task(traits) for traits in draw_traits(n_tasks, 4, rng)]
+    return task

@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from fastelrl.checks import Floats, Seed
-from fastelrl.domains.columns import bernoulli, build_task, draw_traits, drift, with_columns
+from fastelrl.checks import Floats
+from fastelrl.domains.columns import bernoulli, build_task, drift
+from fastelrl.domains.traits import Builder, family_of
 from fastelrl.mdp.model import MDP
 
 
-@with_columns(5, 5, 3)
-def fields(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
+@family_of((5, 5, 3), n_traits=5)
+def fields() -> Builder:
     """Farms that differ in their crops' prices, their soil and their weeds.
 
     The state is (last crop, nitrogen, weeds), and the action is the next crop: wheat, beans, maize,
@@ -29,11 +30,11 @@ def fields(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
         reward = np.array([wheat, beans, maize, 250, 1100])[crop] * harvest - costs
         return build_task(shape, chance, levels, reward, start=(0, 2, 0), reward_noise=120.0)
 
-    return [task(traits) for traits in draw_traits(n_tasks, 5, rng)]
+    return task
 
 
-@with_columns(3, 3, 2, 2, 2, 2, 2, 2)
-def greenhouses(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
+@family_of((3, 3, 2, 2, 2, 2, 2, 2), n_traits=4)
+def greenhouses() -> Builder:
     """Houses that differ in how they hold heat, in their pests, and in the cost of fuel and spray.
 
     The state is (warmth, humidity, dry soil, spent soil, pests, mould, sun, high price). The
@@ -69,4 +70,4 @@ def greenhouses(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
         start = (1, 1, 0, 0, 0, 0, 0, 0)
         return build_task(shape, chance, levels, reward, start=start, reward_noise=3.0)
 
-    return [task(traits) for traits in draw_traits(n_tasks, 4, rng)]
+    return task

@@ -2,20 +2,19 @@
 
 import numpy as np
 
-from fastelrl.checks import Floats, Seed
+from fastelrl.checks import Floats
 from fastelrl.domains.columns import (
     bernoulli,
     build_task,
-    draw_traits,
     drift,
     poisson,
-    with_columns,
 )
+from fastelrl.domains.traits import Builder, family_of
 from fastelrl.mdp.model import MDP
 
 
-@with_columns(10, 3, 4)
-def reservoirs(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
+@family_of((10, 3, 4), n_traits=3)
+def reservoirs() -> Builder:
     """Dams that differ in inflow, in how much the head of water matters, and in running costs.
 
     The state is (water, rainfall, price). The actions release 0 to 3 units, as far as there is
@@ -34,11 +33,11 @@ def reservoirs(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
         reward = np.array([20, 30, 42, 65])[price] * power - wear * gates**2
         return build_task(shape, chance, levels, reward, start=(4, 1, 1), reward_noise=8.0)
 
-    return [task(traits) for traits in draw_traits(n_tasks, 3, rng)]
+    return task
 
 
-@with_columns(8, 5)
-def fisheries(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
+@family_of((8, 5), n_traits=3)
+def fisheries() -> Builder:
     """Grounds that differ in how fast fish breed and die, and in the cost of a boat.
 
     The state is (adults, young). The actions send out 0 to 3 boats, each of which lands a unit with
@@ -61,4 +60,4 @@ def fisheries(n_tasks: int, *, rng: Seed = None) -> list[MDP]:
         reward = 100 * caught - cost * boats * (0.8 + 0.2 * boats)
         return build_task(shape, chance, levels, reward, start=(5, 2), reward_noise=10.0)
 
-    return [task(traits) for traits in draw_traits(n_tasks, 3, rng)]
+    return task

@@ -2,8 +2,9 @@
 
 For a statistic y of a row, the contrast D of a stratum of rows is the sum of (y - its mean) over
 the later ones. Let V be a third of D's empirical variance and two thirds of its variance under
-permutation. If nothing changed, exp(bD - b^2 V / 2) has a mean of at most 1 whatever the tails of y
-(Delyon, 2009). Its mean over a normal prior on b is the Bayes factor used here.
+permutation. Since exp(x - x^2 / 6) <= 1 + x + x^2 / 3, exp(bD - b^2 V / 2) has a mean of about 1 or
+less if nothing changed, whatever the tails of y. Its mean over a normal prior on b is the Bayes
+factor used here.
 
 The strongest statistics are the rows' scores by the task's latents. Their mean is 0 in every pair,
 so all rows are one stratum. Plain statistics, such as the reward, are compared within each pair.
@@ -27,7 +28,7 @@ from fastelrl.lifelong.bayesian.constants import (
 from fastelrl.lifelong.bayesian.indexing import Places, run_starts
 from fastelrl.lifelong.bayesian.stack import Stack
 from fastelrl.lifelong.intake import Coding
-from fastelrl.mdp.counts import ENDING, Cells
+from fastelrl.mdp.counts import ENDING, Cells, sum_by
 
 # From some periods and their stack to `Posterior.scores`, for a task that has just those rows.
 Scorer: TypeAlias = Callable[[Sequence[Cells], Stack], tuple[Floats, Floats]]
@@ -67,7 +68,7 @@ class _Contrasts:
 
         def totals(by_cell: Floats) -> tuple[Floats, Floats]:
             """By entry, and by stratum."""
-            sums = np.array([np.bincount(entry, each) for each in by_cell])
+            sums = np.array([sum_by(entry, each, 0) for each in by_cell])
             return sums, np.add.reduceat(sums, self._firsts, axis=1)
 
         def so_far(by_entry: Floats) -> Floats:
@@ -78,28 +79,21 @@ class _Contrasts:
         means = totals(cells.n_rows * values)[1] / n_rows
         gaps = values - means[:, stratum[entry]]
         squares, scatter = totals(cells.n_rows * gaps**2 + cells.scatter * slopes**2)
-        # A stratum with few rows borrows the others' spread. Rounding, or a very small change in
-        # what has no noise, is no evidence.
-        between = np.median(abs(means - np.median(means, axis=1)[:, None]), axis=1)[:, None]
-        floor = (LEAST_SPREAD * between) ** 2 + 1e-12 * means**2 + 1e-300
-        freedom, has_spread = np.maximum(n_rows - 1, 1), n_rows[0] > 1
-        usual = (np.sqrt(scatter / freedom) @ has_spread / max(has_spread.sum(), 1)) ** 2
-        spread = (scatter + 2 * usual[:, None]) / (n_rows + 1) + floor
+        spread, floor = _row_variances(n_rows[0], means, scatter)
         scatter, floor, spread = (
             x.repeat(lengths, 1) for x in (scatter / spread, floor / spread, spread)
         )
-        n_rows, freedom = n_rows[0, stratum], freedom[0, stratum]
-        share = so_far(n) / n_rows
+        n_rows = n_rows[0, stratum]
+        share, freedom = so_far(n) / n_rows, np.maximum(n_rows - 1, 1)
         balance = share * (1 - share)
         variances = (1 - 2 * share) * so_far(squares / spread) + (share**2 + 2 * balance) * scatter
         variances = np.maximum(variances / (3 * freedom) + floor * balance, 0) * n_rows
         sums = totals(cells.n_rows * gaps)[0] / np.sqrt(spread)
-        by_period = self._summed(sums), self._summed(n * scatter / n_rows)
+        self.dispersion = _dispersion(self._summed(sums), self._summed(n * scatter / n_rows))
         self.sums, self.variances = -so_far(sums), variances
-        self.sums /= np.sqrt(_dispersion(*by_period))
 
     def by_boundary(self, terms: Floats, groups: Places | int = 0) -> Floats:
-        """(statistic, group, boundary): the sum of the strata's terms, which are 0 before any row."""
+        """(statistic, group, boundary): the sum of the strata's terms, each 0 before any row."""
         steps = np.diff(terms, prepend=0)
         steps[:, self._firsts] = terms[:, self._firsts]
         return self._summed(steps, groups).cumsum(axis=2)[..., :-1]
@@ -110,6 +104,16 @@ class _Contrasts:
         return np.reshape(sums, (len(terms), n_groups, -1))
 
 
+def _row_variances(n_rows: Floats, means: Floats, scatter: Floats) -> tuple[Floats, Floats]:
+    """By statistic and stratum, shrunk towards the other strata's; and the floor within that, which
+    keeps rounding, or a very small change in what has no noise, from being evidence."""
+    between = np.median(abs(means - np.median(means, axis=1)[:, None]), axis=1)[:, None]
+    floor = (LEAST_SPREAD * between) ** 2 + 1e-12 * means**2 + 1e-300
+    deviations = np.sqrt(scatter / np.maximum(n_rows - 1, 1))
+    usual = (deviations.sum(axis=1, keepdims=True) / max((n_rows > 1).sum(), 1)) ** 2
+    return (scatter + 2 * usual) / (n_rows + 1) + floor, floor
+
+
 def _dispersion(sums: Floats, variances: Floats) -> Floats:
     """How many times more a statistic varies over time than it would if rows were independent, from
     its sum and that sum's variance in each period. Passing shocks, such as weather, are no change.
@@ -117,7 +121,7 @@ def _dispersion(sums: Floats, variances: Floats) -> Floats:
     early, late = variances[..., :-1], variances[..., 1:]
     jumps = (sums[..., :-1] * late - sums[..., 1:] * early) ** 2
     jumps = np.sort(jumps / (early * late * (early + late) + 1e-9))
-    n_kept = jumps.shape[2] * 9 // 10  # the largest may be changes
+    n_kept = max(min(jumps.shape[2] * 9 // 10, jumps.shape[2] - 2), 0)  # the largest may be changes
     return np.maximum(1 + SHOCK_LENGTH * (jumps[..., :n_kept].sum(axis=2) / max(n_kept, 1) - 1), 1)
 
 
@@ -130,7 +134,8 @@ def _score_evidence(cells: Stack, scores: Floats, slopes: Floats) -> Floats:
     found = _Contrasts(cells, 0 * cells.pair, (scores @ directions).T, (slopes @ directions).T)
     # Two tasks' latents differ with variance 2.
     priors = (2 * information).clip(0, max(CHANGE_VARIANCES))[:, None]
-    return _in_share(_log_factors(found.sums, found.variances, priors), 0.5).sum(axis=0)[:-1]
+    factors = _log_factors(found.sums, found.variances * found.dispersion, priors)
+    return _in_share(factors, 0.5).sum(axis=0)[:-1]
 
 
 def _plain_evidence(cells: Stack, coding: Coding) -> Floats:
@@ -143,11 +148,12 @@ def _plain_evidence(cells: Stack, coding: Coding) -> Floats:
         found = _Contrasts(cells, strata, values, np.eye(len(values), 1))
         action = found.pairs % coding.n_actions
         sums, variances = (found.by_boundary(x, action) for x in (found.sums, found.variances))
+        variances *= found.dispersion[:, None]
         tests += [*_log_factors(sums.sum(axis=1), variances.sum(axis=1), priors[..., 0])]
         tests += [*_in_share(_log_factors(sums, variances, priors), 0.5).sum(axis=2)]
         own = _log_factors(found.sums, found.variances, max(CHANGE_VARIANCES))
         for share in (0.5, 1 / (1 + found.n_strata)):
-            tests.append(found.by_boundary(_in_share(own, share))[:, 0])
+            tests.append(found.by_boundary(_in_share(own, share))[:, 0] / found.dispersion)
     return _log_mean(np.vstack(tests))
 
 

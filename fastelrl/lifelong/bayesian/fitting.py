@@ -46,7 +46,9 @@ def fit(parts: list[Part], n_tasks: int, max_rank: int) -> Fit:
     last_start, held_until = DEPARTURES_FROM * (n_tasks > 1), 0
     for sweep in range(MOST_SWEEPS + 1):
         departures = [part.assemble(n_tasks) for part in parts]
-        step = newton_step([part.term for part in parts], codes, departures)
+        step = newton_step(
+            [part.term for part in parts], codes, departures, sweep <= DEPARTURES_FROM
+        )
         latents = step.to
         objective.append(step.evidence - sum(c.cost for part in parts for c in part.columns))
         settled = sweep > last_start + TRIAL and objective[-1] - objective[-4] < 3 * tolerance

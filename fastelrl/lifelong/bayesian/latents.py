@@ -125,14 +125,15 @@ class Step(NamedTuple):
     information: list[Floats]  # each task's, on the part's latents
 
 
-def newton_step(terms: list[Term], codes: Floats, departures: list[Floats]) -> Step:
+def newton_step(terms: list[Term], codes: Floats, departures: list[Floats], is_early: bool) -> Step:
     n_tasks, n_codes = codes.shape
     joint, prior = np.zeros((n_tasks, n_codes, n_codes)), np.ones((n_tasks, n_codes))
     locals_, traces, information, systems = [], [], [], []
     cost = np.vdot(codes[:, 1:], codes[:, 1:])
     for (rows, level, basis, factors, error_rates), own in zip(terms, departures, strict=True):
         visits, n = rows.visits, len(factors)
-        local = level.near(rows, visits.predict(basis, np.hstack([codes.take(factors, 1), own])))
+        predictions = visits.predict(basis, np.hstack([codes.take(factors, 1), own]))
+        local = level.near(rows, predictions, is_early)
         system, trace = visits.by_task(local.precision, local.gradient, basis, n_tasks)
         information.append(system.copy())
         _add_prior(system, own, 1.0)
@@ -171,9 +172,9 @@ def infer(terms: list[Term], n_codes: int) -> Step:
     """The last step to the posterior of one task's latents, given the basis."""
     codes = np.eye(1, n_codes)
     departures = [np.zeros((1, term.basis.shape[1] - len(term.factors))) for term in terms]
-    for _ in range(MOST_SWEEPS):
-        step = newton_step(terms, codes, departures)
-        if step.gain < TASK_TOLERANCE:
+    for sweep in range(MOST_SWEEPS):
+        step = newton_step(terms, codes, departures, is_early=not sweep)
+        if sweep and step.gain < TASK_TOLERANCE:
             break
         codes, blocks = step.to.codes, step.to.blocks
         departures = [block.latents[:, len(block.factors) :] for block in blocks]

@@ -86,7 +86,7 @@ class Dirichlet:
     odd_share: float = LEAST_ODD_SHARE
     is_bent, first_deviation = True, 0.2
 
-    def near(self, rows: Choices, logits: Floats) -> Local:
+    def near(self, rows: Choices, logits: Floats, is_early: bool = False) -> Local:
         starts = rows.visits.starts
         fit, gradient, weights, *details = dirichlet_multinomial(
             starts, softmax(starts, logits), rows.n_rows, self.strengths, self.odd_share
@@ -129,7 +129,8 @@ class Normal:
     by_pair: float = 0.1
     is_bent, first_deviation = False, 0.06
 
-    def near(self, rows: Payments, prediction: Floats) -> Local:
+    def near(self, rows: Payments, prediction: Floats, is_early: bool = False) -> Local:
+        """No pair is odd while it `is_early`, or the latents would never move to explain it."""
         starts, gap = rows.visits.starts, rows.mean - prediction
         scale = rows.scale.repeat(np.diff(starts))
         weights = 1 / (scale * (self.noise[rows.action] / rows.n_rows + self.by_step))
@@ -140,7 +141,7 @@ class Normal:
         surprise = (
             np.minimum(gaps**2 / (squares + 1e-300), (gaps / n) ** 2 / (usual + 1 / total)) / 2
         )
-        odd = 1 / (1 + np.exp(-np.minimum(surprise, 50)) / LEAST_ODD_SHARE)
+        odd = (not is_early) / (1 + np.exp(-np.minimum(surprise, 50)) / LEAST_ODD_SHARE)
         by_pair = usual + odd * (gaps / n) ** 2
         precision = Precision(starts, weights, 1 / (1 / total + by_pair))
         gradient = precision.times(gap)
