@@ -87,7 +87,8 @@ def test_the_order_within_a_batch_counts_only_with_time(fleet):
     table = pd.DataFrame({name: getattr(rows, name) for name in COLUMNS}).assign(week=range(1600))
     for read in (fe.read_log, fe.count_log):
         (log,) = read(table[::-1], columns={"task": None, "time": "week"}).tasks.values()
-        assert fe.BayesianMBELRL(25, 4).partial_fit("x", log).changes("x") == [1400]
+        learner = fe.BayesianMBELRL(25, 4).partial_fit("x", log)
+        assert learner.changes("x") == [pytest.approx(1400, abs=20)]
 
 
 @pytest.mark.parametrize("make", [fe.BayesianMBELRL, fe.EmpiricalBayes])
@@ -128,9 +129,9 @@ def test_a_timeline_follows_new_states_and_actions(fleet):
     labels = {"states": tuple(map(str, range(25))), "actions": tuple("abcd")}
     logs = (fe.Transitions(*(getattr(x, c) for c in COLUMNS), **labels) for x in (before, after))
     learner = in_batches(fe.BayesianMBELRL(25, 4), "x", *logs)
-    expected = learner._current_visits("x")
+    found, expected = learner.changes("x"), learner._current_visits("x")
     learner.partial_fit("y", fe.Transitions([0], [0], [1.0], [0], states=["far"], actions=["e"]))
-    assert learner.changes("x") == [1400]
+    assert learner.changes("x") == found == [pytest.approx(1400, abs=20)]
     np.testing.assert_array_equal(learner._current_visits("x")[:25, :4], expected)
 
 

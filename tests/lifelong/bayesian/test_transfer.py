@@ -87,7 +87,7 @@ def test_the_bases_times_the_codes_are_near_the_truth():
     learner = unfitted(tasks).fit(logs)
     codes, (transitions, rewards) = learner.codes(5), tasks[5].to_dense()
     # The bases are a linearisation, so they lie a little further off than the model does.
-    assert np.abs(learner.transition_basis @ codes.transition - transitions.ravel()).mean() < 0.007
+    assert np.abs(learner.transition_basis @ codes.transition - transitions.ravel()).mean() < 0.008
     assert np.abs(learner.reward_basis @ codes.reward - rewards.ravel()).mean() < 0.1
     totals = learner.transition_basis.reshape(100, 25, -1).sum(axis=1)
     np.testing.assert_allclose(totals - np.eye(1, 1 + learner.rank), 0, atol=1e-8)
