@@ -6,7 +6,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastelrl as fe
-from fastelrl.lifelong.exploration import fitted_model
 from tests import oracles
 from tests.lifelong.logs import assert_same_model, random_log
 
@@ -19,7 +18,7 @@ def assert_follows_algorithm_1(stream, n_states, n_actions, *, episodic=False, *
         literal.partial_fit(task, rows, any(replace))
     for task in ours.tasks:
         for found, expected in zip(
-            fitted_model(ours, task).to_dense(), literal.model(task), strict=True
+            ours.estimate(task).to_dense(), literal.model(task), strict=True
         ):
             np.testing.assert_allclose(found, expected, rtol=0, atol=1e-6)
     return ours, literal
