@@ -1,6 +1,6 @@
 """What EQ-Learning and its model-based form learn, and in how many steps.
 
-python -m benchmarks.studies.errands [tables] [office] [slip] [buildings]
+python -m benchmarks.studies.errands [tables] [office] [slip] [loops] [craft] [buildings]
 """
 
 import sys
@@ -8,53 +8,30 @@ from itertools import product
 from operator import itemgetter
 
 import numpy as np
-from scipy import sparse
 from scipy.sparse.csgraph import shortest_path
-from scipy.sparse.linalg import spsolve
 
 import fastelrl as fe
 from fastelrl.composite import Decay
-from fastelrl.domains import buildings, key_and_exit, maze, office
+from fastelrl.domains import buildings, craft, key_and_exit, maze, office, office_loop
 
-GAMMA, SEEDS, TUNING_SEEDS = 0.9, range(20), range(100, 105)
-
-
-class Judge:
-    """The exact worth of acting greedily on some tables, as a share of the optimum."""
-
-    def __init__(self, task):
-        self.task = task
-        transitions = task.world.to_sparse()[0].tocoo()
-        n_states, n_pairs = task.n_states, transitions.shape[0]
-        self.paid, entries = np.zeros(task.n_stages * n_pairs), []
-        for stage in range(task.n_stages):
-            for pair, to, chance in zip(*transitions.coords, transitions.data, strict=True):
-                next_stage, reward, done = task.advance(stage, *divmod(pair, task.n_actions), to)
-                self.paid[stage * n_pairs + pair] += chance * reward
-                if not done:
-                    weight = chance * (GAMMA if next_stage == stage else 1)
-                    entries.append((weight, stage * n_pairs + pair, next_stage * n_states + to))
-        weights, *places = zip(*entries, strict=True)
-        self.steps = sparse.csr_array((weights, places), (len(self.paid), task.n_stages * n_states))
-        self.optimum = task.world.initial @ fe.solve_composite(task, GAMMA)[0].max(axis=1)
-
-    def __call__(self, q):
-        best = q == q.max(axis=2, keepdims=True)
-        chances = (best / best.sum(axis=2, keepdims=True)).ravel()
-        starts = np.arange(0, q.size + 1, q.shape[2])
-        policy = sparse.csr_array((chances, np.arange(q.size), starts))
-        system = sparse.eye_array(policy.shape[0]) - policy @ self.steps
-        values = spsolve(system.tocsc(), policy @ self.paid)[: self.task.n_states]
-        return self.task.world.initial @ values / self.optimum
+GAMMA, SEEDS, TUNING_SEEDS = 0.9, range(20), range(100, 103)
+INITIAL_VALUES = 0.001, 0.02, 0.1, 1
+SHARING_HEADER = """\
+| Task | Model-based | Counterfactual | Ratio | Tuned | Ratio | Its alpha, epsilon, initial value |
+|---|--:|--:|--:|--:|--:|---|"""
 
 
-def steps_to_reach(share, agent, judge, limit=1_000_000):
-    """Trains until the greedy policy is worth this share; it looks after each 3% more episodes."""
-    steps = episodes = 0
+def optimum(task):
+    return task.world.initial @ fe.solve_composite(task, GAMMA)[0].max(axis=1)
+
+
+def steps_to_reach(value, agent, task, limit):
+    """Trains until the greedy policy is worth this much; it looks after each 3% more steps."""
+    steps = 0
     while steps < limit:
-        history = agent.train(judge.task, episodes=1 + episodes // 30)
-        steps, episodes = steps + history.steps.sum(), episodes + len(history)
-        if judge(agent.q_values) >= share:
+        more = 10 + steps // 30
+        steps += more
+        if agent.train(task, steps=more, evaluate_every=more).values[-1] >= value:
             return steps
     return np.inf
 
@@ -63,9 +40,30 @@ def agent_for(task, kind=fe.EQLearner, **settings):
     return kind(task.n_states, task.n_actions, task.n_stages, **settings)
 
 
-def median_steps(share, judge, seeds=SEEDS, limit=1_000_000, **settings):
-    agents = (agent_for(judge.task, rng=seed, **settings) for seed in seeds)
-    return np.median([steps_to_reach(share, agent, judge, limit) for agent in agents])
+def median_steps(share, task, seeds=SEEDS, limit=1_000_000, **settings):
+    value, agents = share * optimum(task), (agent_for(task, rng=seed, **settings) for seed in seeds)
+    return np.median([steps_to_reach(value, agent, task, limit) for agent in agents])
+
+
+def against_sharing(name, task, seeds, alphas, values):
+    """A row: steps to 95% of the optimum, by planning and with `share_experience`."""
+    tuned = []
+    for alpha, epsilon, value in product(alphas, (0.1, 0.3), values):
+        tried = {"alpha": alpha, "epsilon": epsilon, "initial_value": value}
+        limit = min([10**6, *(2 * steps for steps, _ in tuned)])
+        steps = median_steps(0.95, task, TUNING_SEEDS, limit, share_experience=True, **tried)
+        tuned.append((steps, tried))
+    # The best four settings all meet the reported seeds, which can only favour them.
+    finals = [
+        (median_steps(0.95, task, seeds, share_experience=True, **tried), tried)
+        for _, tried in sorted(tuned, key=itemgetter(0))[:4]
+    ]
+    theirs, settings = min(finals, key=itemgetter(0))
+    ours = median_steps(0.95, task, seeds, kind=fe.ModelBasedEQLearner)
+    usual = median_steps(0.95, task, seeds, share_experience=True, initial_value=2)
+    named = ", ".join(map(str, settings.values()))
+    cells = f"{ours:,.0f} | {usual:,.0f} | {ours / usual:.2f} | {theirs:,.0f} | {ours / theirs:.2f}"
+    print(f"| {name} | {cells} | {named} |", flush=True)
 
 
 def tables():
@@ -103,37 +101,40 @@ def office_errands():
     for explorer in explorers:
         explorer.train(patrol, episodes=50)
     for errand in ("coffee", "mail", "both", "patrol"):
-        judge = Judge(office(errand))
+        task = office(errand)
         methods = [
             {"initial_value": 2},
             {"initial_value": 2, "share_experience": True},
             {"kind": fe.ModelBasedEQLearner},
         ]
-        steps = " | ".join(f"{median_steps(0.9999, judge, **method):,.0f}" for method in methods)
-        routes = [explorer.plan(judge.task).rollout(judge.task) for explorer in explorers]
-        moves = round(np.log(judge.optimum) / np.log(GAMMA)) + len(judge.task.stages[-1]) + 1
+        steps = " | ".join(f"{median_steps(0.9999, task, **method):,.0f}" for method in methods)
+        routes = [explorer.plan(task).rollout(task) for explorer in explorers]
+        moves = round(np.log(optimum(task)) / np.log(GAMMA)) + len(task.stages[-1]) + 1
         shortest = sum(route.solved and len(route.actions) == moves for route in routes)
         print(f"| {errand} | {moves} | {steps} | {shortest} of {len(routes)} |", flush=True)
 
 
 def slip():
-    print("| Slip | `share_experience` at its best | Its settings | Model-based | Ratio |")
-    print("|--:|--:|---|--:|--:|")
+    print(SHARING_HEADER)
     for chance in (0.1, 0.2):
-        judge, tuned = Judge(office("patrol", slip=chance)), []
-        for alpha, epsilon, value in product((0.7, 0.5, 0.3), (0.1, 0.3), (0.001, 0.02, 0.1, 1)):
-            tried = {"alpha": alpha, "epsilon": epsilon, "initial_value": value}
-            steps = median_steps(0.95, judge, TUNING_SEEDS, 10**5, share_experience=True, **tried)
-            tuned.append((steps, tried))
-        # The best four settings all meet the reported seeds, which can only flatter them.
-        finals = [
-            (median_steps(0.95, judge, share_experience=True, **tried), tried)
-            for _, tried in sorted(tuned, key=itemgetter(0))[:4]
-        ]
-        theirs, settings = min(finals, key=itemgetter(0))
-        ours = median_steps(0.95, judge, kind=fe.ModelBasedEQLearner)
-        named = ", ".join(f"{name} {value}" for name, value in settings.items())
-        print(f"| {chance} | {theirs:,.0f} | {named} | {ours:,.0f} | {ours / theirs:.2f} |")
+        task, name = office("patrol", slip=chance), f"patrol, slip {chance}"
+        against_sharing(name, task, SEEDS, (0.7, 0.5, 0.3), INITIAL_VALUES)
+
+
+def loops(tasks):
+    print(SHARING_HEADER)
+    for name, task in tasks.items():
+        against_sharing(name, task, SEEDS[:9], (1, 0.5), INITIAL_VALUES)
+
+
+def office_loops():
+    names = "deliveries", "rounds", "orders"
+    loops({f"{n}, slip {p}": office_loop(n, slip=p) for p in (0, 0.1) for n in names})
+
+
+def craft_loops():
+    cases = ("plank", 0), ("bridge", 0), ("gem", 0), ("plank", 0.1)
+    loops({f"{n}, slip {p}": craft(n, slip=p, repeat=True) for n, p in cases})
 
 
 def new_buildings():
@@ -154,7 +155,14 @@ def new_buildings():
 
 
 if __name__ == "__main__":
-    STUDIES = {"tables": tables, "office": office_errands, "slip": slip, "buildings": new_buildings}
+    STUDIES = {
+        "tables": tables,
+        "office": office_errands,
+        "slip": slip,
+        "loops": office_loops,
+        "craft": craft_loops,
+        "buildings": new_buildings,
+    }
     for study in sys.argv[1:] or STUDIES:
         STUDIES[study]()
         print()

@@ -1,74 +1,114 @@
 """The reward that `interact` loses while it learns.
 
-python -m benchmarks.studies.exploration [river] [windy] [clustered] [unrelated] [chain]
+python -m benchmarks.studies.exploration [taxi] [river] [windy] [clustered] [chain] [unrelated]
 """
 
 import sys
-from copy import deepcopy
+from time import perf_counter
 
+import gymnasium
 import numpy as np
 
 import fastelrl as fe
+from fastelrl.experiments import PSRL, UCRL2B, regret
 
-SEEDS, N_EARLIER, N_NEW, LENGTH = range(5), 30, 3, 50
-RIVER_SEEDS = range(20)
-
-
-def reward_lost(learner, name, task, rng, episodes=20):
-    """Against the expected return of the task's optimal policy, over the same steps."""
-    best = task.initial @ fe.evaluate(task, fe.solve(task).policy, horizon=LENGTH, gamma=1)
-    history = fe.interact(learner, name, task, episodes=episodes, max_steps=LENGTH, rng=rng)
-    return episodes * best - history.returns.sum()
+LENGTH, STEPS_A_TASK, N_EARLIER, N_LATER, N_REPEATS = 50, 1000, 30, 3, 4
 
 
-def transfer(family):
-    """Earlier tasks are learned by `interact` too. Each new one meets a copy of the learner."""
-    lost = np.zeros((len(SEEDS), 2))
-    for seed in SEEDS:
-        rng = np.random.default_rng(seed)
-        tasks = getattr(fe.domains, family)(N_EARLIER + N_NEW, rng=rng)
-        fresh = fe.BayesianMBELRL(tasks[0].n_states, tasks[0].n_actions)
-        experienced = deepcopy(fresh)
-        for name, task in enumerate(tasks[:N_EARLIER]):
-            reward_lost(experienced, name, task, rng)
-        for task in tasks[N_EARLIER:]:
-            for column, learner in enumerate((fresh, experienced)):
-                lost[seed, column] += reward_lost(deepcopy(learner), "new", task, rng) / N_NEW
-    means, errors = lost.mean(axis=0), lost.std(axis=0, ddof=1) / np.sqrt(len(SEEDS))
-    cells = " | ".join(
-        f"{mean:.0f} ± {error:.0f}" for mean, error in zip(means, errors, strict=True)
+def mean_and_error(values):
+    digits = 0 if np.mean(values) >= 20 else 1
+    return (
+        f"{np.mean(values):,.{digits}f} ± {np.std(values, ddof=1) / len(values) ** 0.5:,.{digits}f}"
     )
-    print(f"| `{family}` | {cells} | {means[1] / means[0]:.2f} |", flush=True)
+
+
+def taxi():
+    """Against the expected return of the optimal policy. The table alone has no action masks."""
+    env, episodes = gymnasium.make("Taxi-v4", is_rainy=True), 2000
+    table = fe.MDP.from_gymnasium(env, 0.95)
+    best = table.initial @ fe.evaluate(table, fe.solve(table).policy, horizon=200, gamma=1)
+    size = {"episodes": episodes, "max_steps": 200}
+    methods = {
+        "`interact`, `IndependentMLE`": lambda world, seed: fe.interact(
+            fe.IndependentMLE(500, 6), 0, world, rng=seed, **size
+        ),
+        "`QLearner`": lambda world, seed: fe.QLearner(500, 6, gamma=0.95, rng=seed).train(
+            world, **size
+        ),
+    }
+    print("| Method | With `action_mask` | Without | Seconds |\n|---|--:|--:|--:|")
+    for name, run in methods.items():
+        cells, seconds = [], []
+        for world in (env, table):
+            lost = []
+            for seed in range(20, 30):
+                start = perf_counter()
+                lost.append(episodes * best - run(world, seed).returns.sum())
+                seconds.append(perf_counter() - start)
+            cells.append(mean_and_error(lost))
+        print(f"| {name} | {' | '.join(cells)} | {np.median(seconds[:10]):.2f} |")
 
 
 def river():
-    world, lengths = fe.domains.river_swim(), {"episodes": 100, "max_steps": LENGTH}
-    methods = {
-        "`interact`, `BayesianMBELRL`": lambda seed: fe.interact(
-            fe.BayesianMBELRL(6, 2), "river", world, rng=seed, **lengths
-        ),
-        "`interact`, `IndependentMLE`": lambda seed: fe.interact(
-            fe.IndependentMLE(6, 2), "river", world, rng=seed, **lengths
-        ),
-        "Q-learning, epsilon 0.1": lambda seed: fe.QLearner(6, 2, gamma=0.95, rng=seed).train(
-            world, **lengths
-        ),
+    agents = {
+        '`BayesianMBELRL`, "auto"': (fe.BayesianMBELRL, "auto"),
+        '`BayesianMBELRL`, "posterior"': (fe.BayesianMBELRL, "posterior"),
+        '`IndependentMLE`, "auto"': (fe.IndependentMLE, "auto"),
+        '`IndependentMLE`, "none"': (fe.IndependentMLE, "none"),
+        "`PSRL`": (PSRL, "auto"),
+        "`UCRL2B`": (UCRL2B, "auto"),
+        "`QLearner`": (fe.QLearner, "auto"),
     }
+    world = fe.domains.river_swim()
     best = fe.evaluate(world, np.ones(6, int), horizon=LENGTH, gamma=1)[0]
-    print(
-        f"| Method | Runs that end upstream | Return of the last 20 episodes (optimal {best:.1f}) |"
+    found = regret(
+        {name: kind for name, (kind, _) in agents.items()},
+        world,
+        100 * LENGTH,
+        max_steps=LENGTH,
+        explore={name: scheme for name, (_, scheme) in agents.items()},
+        points=5,
+        rng=0,
+        n_jobs=1,
+        progress=None,
     )
-    print("|---|--:|--:|")
-    for name, run in methods.items():
-        late = np.array([run(seed).returns[-20:].mean() for seed in RIVER_SEEDS])
-        print(f"| {name} | {(late > best / 2).sum()} of {len(late)} | {late.mean():.2f} |")
+    print(f"| Agent | Regret | Runs that end upstream | Late return (optimal {best:.1f}) |")
+    print("|---|--:|--:|--:|")
+    for name, lost, paid in zip(agents, found.regrets, found.rewards, strict=True):
+        late = (paid[-1] - paid[-2]) / 20
+        upstream = f"{(late > best / 2).sum()} of {len(late)}"
+        print(f"| {name} | {mean_and_error(lost[-1])} | {upstream} | {late.mean():.2f} |")
+
+
+def transfer(family):
+    """`IndependentMLE` and the baselines start afresh in each task."""
+    agents = [fe.BayesianMBELRL, fe.IndependentMLE, PSRL, UCRL2B]
+    found = regret(
+        agents,
+        getattr(fe.domains, family),
+        STEPS_A_TASK,
+        n_tasks=N_EARLIER + N_LATER,
+        max_steps=LENGTH,
+        repeats=N_REPEATS,
+        rng=0,
+        n_jobs=1,
+        progress=None,
+    )
+    columns = [found.by_task[0, 0], *found.by_task[:, N_EARLIER:].mean(axis=1)]
+    ratio = columns[1].mean() / min(columns[3].mean(), columns[4].mean())
+    print(
+        f"| `{family}` |", " | ".join(map(mean_and_error, columns)), f"| {ratio:.2f} |", flush=True
+    )
 
 
 if __name__ == "__main__":
-    chosen = sys.argv[1:] or ["river", "windy", "clustered", "chain", "unrelated"]
-    if "river" in chosen:
-        river()
-    print("\n| Family | Fresh learner | After 30 tasks | Ratio |\n|---|--:|--:|--:|")
-    for name in chosen:
-        if name != "river":
+    STUDIES = {"taxi": taxi, "river": river}
+    chosen = sys.argv[1:] or [*STUDIES, "windy", "clustered", "chain", "unrelated"]
+    for name in filter(STUDIES.__contains__, chosen):
+        STUDIES[name]()
+        print()
+    if families := [name for name in chosen if name not in STUDIES]:
+        print("| Family | First task | After 30 | `IndependentMLE` | `PSRL` | `UCRL2B` | Ratio |")
+        print("|---|" + "--:|" * 6)
+        for name in families:
             transfer(name)

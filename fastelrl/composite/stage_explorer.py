@@ -32,6 +32,8 @@ _STEP_WEIGHT, _SURPRISE_WEIGHT = 2.25, 180
 _ENDING_WORTH_SEEING = 0.02
 # With more stages than this, plans between reads of the model have one table for all of them.
 _MOST_STAGES_IN_A_ROUTE = 8
+# Past this many stages, the time between reads grows in proportion.
+_MANY_STAGES = 20
 
 
 @dataclass(frozen=True)
@@ -137,8 +139,9 @@ class StageExplorer(Explorer):
             tries = np.maximum(tries, unseen.reshape(tries.shape))
         return tries
 
-    def _steps_between_reads(self, n_steps: int) -> int:
-        return 50 + n_steps // 10
+    def _steps_between_reads(self, n_steps: int, is_seeking: bool) -> int:
+        """A plan's cost grows with the stages, so with very many it is followed for longer."""
+        return int((50 + n_steps / 10) * max(self.verdicts.table.shape[1] / _MANY_STAGES, 1))
 
     def _solve(self, model: Estimate, evidence: Evidence, sought: Flags) -> Floats:
         outcomes, rules = self._listed(model)
@@ -150,7 +153,9 @@ class StageExplorer(Explorer):
         return plan_stages(outcomes, rules, self.available, min(self.gamma, HIGHEST_GAMMA), fixed)
 
     def _route(self, evidence: Evidence, sought: Flags) -> Floats:
-        """With many stages, one table that avoids failure in any, if it reaches a sought pair."""
+        """With many stages, one table that avoids failure in any. It is used if it leads to a
+        sought pair from the states of most steps so far.
+        """
         n_stages = self.verdicts.table.shape[1]
         if n_stages > _MOST_STAGES_IN_A_ROUTE:
             outcomes, rules = self._listed(evidence.frequencies)
@@ -160,14 +165,14 @@ class StageExplorer(Explorer):
             fixed = np.where(sought.reshape(1, -1), 1.0, np.nan)
             rules, gamma = Rules(rules.events, merged, False), min(self.gamma, HIGHEST_GAMMA)
             q = plan_stages(outcomes, rules, self.available, gamma, fixed)
-            if q[0, evidence.own.any(axis=1)].max(axis=1).all():
+            if 2 * evidence.own[q[0].max(axis=1) > 0].sum() > evidence.n_steps:
                 return q
         return super()._route(evidence, sought)
 
     # From a learner's model to the planner's
 
     def fitted_model(self) -> Estimate:
-        """Without the successors that no world has shown, unless a user's `estimate` lists them.
+        """Without the outcomes that no world has shown, unless a user's `estimate` lists them.
 
         A learner that generalises gives a chance of passing through a wall, and a plan would keep
         trying that until the model is read again.
@@ -176,12 +181,15 @@ class StageExplorer(Explorer):
         if learner._has_own_estimate:
             return model
         dynamics, n_states, cells = model.dynamics, learner.n_states, learner._store.pooled()
-        cells = cells[cells["outcome"] != ENDING]
+        ends, ending = cells["outcome"] == ENDING, np.zeros(len(model.ending))
+        ending[cells["pair"][ends]] = model.ending[cells["pair"][ends]]
         pair, to, chance = dynamics.entries()
-        shown = step_keys(cells["pair"], cells["outcome"], n_states)
+        shown = step_keys(cells["pair"], cells["outcome"], n_states)[~ends]
         kept = np.isin(step_keys(pair, to, n_states), shown, assume_unique=True)
         entries = pair[kept], to[kept], chance[kept], dynamics.spread
-        return model._replace(dynamics=Dynamics.from_entries(dynamics.shape, *entries))
+        return model._replace(
+            dynamics=Dynamics.from_entries(dynamics.shape, *entries), ending=ending
+        )
 
     def _listed(self, model: Estimate) -> tuple[Outcomes, Rules]:
         """The outcomes that the model lists, and the verdicts on them. An untried pair has none.
@@ -255,4 +263,5 @@ class StageExplorer(Explorer):
                 checks.float_array("tries", plan["tries"], shape).copy(),
                 checks.flag_array("under_sampled", plan["under_sampled"], shape),
                 int(plan["steps_left"]),
+                bool(plan["has_changed"]),
             )

@@ -5,7 +5,7 @@ that a greedy plan goes there. The number of tries that a pair needs grows with 
 """
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -43,21 +43,28 @@ _STEPS_OF_SEEKING = 100
 class Evidence:
     """The counts behind one task's model.
 
+    Args:
+        may_have_changed: Asks the learner for the task's last change, for which it may need a fit.
+
     Attributes:
         cells: The task's own, since its last change.
         own, shared: (S, A) visits: those of `cells`, and those of all tasks that the model uses.
     """
 
-    def __init__(self, learner: Learner, task: Task) -> None:
-        name, self._store = name_or_none(learner, task), learner._store
-        self.cells = NO_CELLS if name is None else learner._current_cells(name)
-        self.own = self.shared = learner._current_visits(name)
-        # Nothing says whether a user's estimate uses other tasks' rows, so it is taken not to.
-        if learner.has_posterior or not learner._has_own_estimate:
-            self.shared = learner._supporting_visits(name)
-        if name is not None and self.cells is not self._store.cells[name]:
-            outdated = learner.visits(name) - self.own
-            self.shared = np.minimum(self.shared, learner.visits(None) - outdated)
+    def __init__(self, learner: Learner, task: Task, may_have_changed: bool) -> None:
+        with learner._lock:
+            name, self._store = name_or_none(learner, task), learner._store
+            self.cells = whole = self._store.cells.get(task, NO_CELLS)
+            if may_have_changed and name is not None:
+                self.cells = learner._current_cells(name)
+            self.has_changed = self.cells is not whole
+            self.own = self.shared = self._visits(self.cells)
+            # A user's estimate may not use other tasks' rows, so they do not count for it.
+            if learner.has_posterior or not learner._has_own_estimate:
+                self.shared = learner._supporting_visits(name).astype(float)
+            if self.has_changed:
+                outdated = self._visits(whole) - self.own
+                self.shared = np.minimum(self.shared, learner.visits(None) - outdated)
         self.n_steps, self.n_shared = int(self.own.sum()), int(self.shared.sum())
         self.n_tried = max(int(np.count_nonzero(self.shared)), 1)
 
@@ -88,6 +95,10 @@ class Evidence:
         """The retries that a pair needs. A square root grows for ever, at a falling cost."""
         return int(np.sqrt(n_steps / self.n_tried / _STEPS_FOR_A_RETRY))
 
+    def _visits(self, cells: Cells) -> Floats:
+        store = self._store
+        return sum_by(cells["pair"], cells["count"], store.n_pairs).reshape(store.n_states, -1)
+
 
 def _frequencies(cells: Cells, n_pairs: int, n_states: int) -> Estimate:
     pair, count = cells["pair"], cells["count"]
@@ -106,12 +117,14 @@ class Plan:
         tries: (S, A) that each pair still needs; they are counted down.
         under_sampled: (S, A) the pairs on whose tries `q` depends.
         steps_left: Until the learner's model is read again.
+        has_changed: Whether the learner had found a change in the task when it was last read.
     """
 
     q: Floats
     tries: Floats
     under_sampled: Flags
     steps_left: int
+    has_changed: bool
 
     @property
     def guide(self) -> Guide:
@@ -154,7 +167,8 @@ class Explorer(ABC):
         """The tries that each pair needs from all tasks, because the world is stochastic."""
 
     @abstractmethod
-    def _steps_between_reads(self, n_steps: int) -> int: ...
+    def _steps_between_reads(self, n_steps: int, is_seeking: bool) -> int:
+        """How long to go without a read, after `n_steps` in all."""
 
     @abstractmethod
     def _solve(self, model: Estimate, evidence: Evidence, sought: Flags) -> Floats:
@@ -169,6 +183,10 @@ class Explorer(ABC):
 
     # Acting
 
+    @property
+    def _is_optimistic(self) -> bool:
+        return self.scheme in ("auto", "optimism")
+
     def follow(self, run: Run, n_episodes: int = UNLIMITED) -> None:
         """Acts until the run is finished, and passes on at most `n_episodes` in one batch."""
         # The last run may have stopped among tries, which the kernel would have gone on to make.
@@ -181,14 +199,15 @@ class Explorer(ABC):
             plan = self.plan_for(None)
             self.learn(run.walk(plan.guide, plan.steps_left, n_episodes))
             if not np.array_equal(known, run.available):
+                self._note_masks((known != run.available).any(axis=1), run.available)
                 known = run.available.copy()
-                self._note_masks(known)
 
     def plan_for(self, state: int | None) -> Plan:
         """The plan to act on in this state; with None, in any state."""
-        if self.plan is None or not self.plan.serves(state):
-            self.plan = self._new_plan(self.plan.steps_left if self.plan else 0)
-        return self.plan
+        plan = self.plan
+        if plan is None or not plan.serves(state):
+            plan = self.plan = (plan and self._plan_between_reads(plan)) or self._plan_in_model()
+        return plan
 
     def learn(self, rows: Transitions) -> None:
         self.learner.partial_fit(self.task, rows)
@@ -200,25 +219,40 @@ class Explorer(ABC):
         with self.learner._lock:
             return self.learner._task_estimate(name_or_none(self.learner, self.task))
 
-    def _note_masks(self, unmasked: Flags) -> None:
-        """A live environment has shown further action masks."""
-        masked_states = ~unmasked.all(axis=1, keepdims=True)
-        self.available = allowed(self.learner, np.where(masked_states, unmasked, self.available))
+    def _note_masks(self, states: Flags, unmasked: Flags) -> None:
+        """A live environment has shown new masks in these states. What it once allowed stays."""
+        unmasked = unmasked | (Evidence(self.learner, self.task, False).own > 0)
+        self.available = allowed(self.learner, np.where(states[:, None], unmasked, self.available))
 
-    def _new_plan(self, steps_left: int) -> Plan:
-        evidence = Evidence(self.learner, self.task)
-        may_try = self.available & (self.scheme in ("auto", "optimism"))
+    def _plan_in_model(self) -> Plan:
+        evidence, model = Evidence(self.learner, self.task, True), self._read_model()
+        tries, under_sampled, sought = self._needs(evidence)
+        # Of a state's tries, the one that the model expects to pay most comes first.
+        rewards = np.where(tries > 0, model.rewards.reshape(tries.shape), -np.inf)
+        tries[(tries > 0) & (rewards < rewards.max(axis=1, keepdims=True))] -= 0.5
+        n_steps = self._steps_between_reads(self._steps_taken(evidence), bool(sought.any()))
+        n_steps = min(n_steps, steps_per_call(self.learner.n_actions))
+        q = self._solve(model, evidence, sought)
+        return Plan(q, tries, under_sampled, n_steps, evidence.has_changed)
+
+    def _plan_between_reads(self, last: Plan) -> Plan | None:
+        """None if it is time for a read, or no pair is sought."""
+        if last.steps_left <= 0:
+            return None
+        evidence = Evidence(self.learner, self.task, last.has_changed)
+        tries, under_sampled, sought = self._needs(evidence)
+        if not sought.any():
+            return None
+        q = self._route(evidence, sought)
+        return replace(last, q=q, tries=tries, under_sampled=under_sampled)
+
+    def _needs(self, evidence: Evidence) -> tuple[Floats, Flags, Flags]:
+        """(S, A): all further tries, the under-sampled pairs, and those of them that are sought."""
+        may_try = self.available & self._is_optimistic
         tries = self._tries(evidence) * may_try
         under_sampled = tries > 0
-        sought = self._sought(evidence, under_sampled)
-        if steps_left > 0 and sought.any():
-            q = self._route(evidence, sought)
-        else:
-            q = self._solve(self._read_model(), evidence, sought)
-            most = steps_per_call(self.learner.n_actions)
-            steps_left = min(self._steps_between_reads(self._steps_taken(evidence)), most)
         tries = np.maximum(tries, self._tries_in_passing(evidence) * may_try)
-        return Plan(q, tries, under_sampled, steps_left)
+        return tries, under_sampled, self._sought(evidence, under_sampled)
 
     def _tries(self, evidence: Evidence) -> Floats:
         """(S, A) further tries that each pair needs."""

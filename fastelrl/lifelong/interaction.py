@@ -12,19 +12,26 @@ from fastelrl.lifelong.dead_ends import without_rows
 from fastelrl.lifelong.estimate import Estimate
 from fastelrl.lifelong.exploration import Evidence, Explorer
 from fastelrl.lifelong.learner import Learner
-from fastelrl.mdp.counts import sum_by
+from fastelrl.mdp.counts import ENDING, sum_by
 from fastelrl.mdp.history import History
 from fastelrl.mdp.model import MDP
 from fastelrl.mdp.runs import Budget, new_random_state, steps_per_call
+from fastelrl.mdp.transitions import Transitions
 from fastelrl.mdp.worlds import World
 from fastelrl.planning import solve
 from fastelrl.tasks import Task, check_task
 
 # The learner's model is read again once the task's steps have grown by this share.
 _GROWTH_BETWEEN_READS = 0.05
+# The model matters little on the way to under-sampled pairs, so reads are then this much rarer.
+_SEEKING_PERIODS = 4
 # While some state is unseen, a pair may lead there by chance. Each doubling of the steps gives
 # every pair this many more tries, or fewer in proportion where there are more pairs than this.
 _TRIES_IN_SEARCH, _PAIRS_IN_SEARCH = 3, 30
+# In place of the latter, until a stochastic transition has been seen.
+_PAIRS_IF_CERTAIN = 3
+# The best-paying pair needs this many tries, while fewer steps have paid in the upper half.
+_TRIES_OF_AN_OUTLIER = 12
 # A sought pair is valued as if it paid this many reward ranges more than the best, for ever.
 _OPTIMISM = 30
 
@@ -66,9 +73,9 @@ def interact(
     random_state = new_random_state(rng)
     run = world.run(Budget.read(episodes, steps, max_steps), random_state)
     if learn:
-        _RewardExplorer(learner, check_task(task), scheme, world.available, random_state).follow(
-            run
-        )
+        explorer = _RewardExplorer(learner, check_task(task), scheme, world.available, random_state)
+        explorer.may_have_masks = not isinstance(world.source, MDP)
+        explorer.follow(run)
     else:
         name = None if task is None else exploration.name_or_none(learner, check_task(task))
         guide = _advice(learner, name, exploration.allowed(learner, world.available))
@@ -92,19 +99,34 @@ def _advice(learner: Learner, task: Task | None, available: Flags) -> Guide:
 class _RewardExplorer(Explorer):
     """Explores for the world's own rewards, of which it loses as little as it can."""
 
-    _has_seen_masks = False
+    # Until its first steps, a live environment is taken to have action masks.
+    may_have_masks = _has_seen_masks = False
+
+    def learn(self, rows: Transitions) -> None:
+        super().learn(rows)
+        self.may_have_masks = self._has_seen_masks
 
     @property
     def _draws(self) -> bool:
         return self.scheme in ("auto", "posterior") and self.learner.has_posterior
 
     def _shared_tries(self, evidence: Evidence) -> Floats:
-        """The search for unseen states, to which a pair may lead by chance."""
+        needed, cells = self._search(evidence), evidence.cells
+        if self._draws and len(cells):
+            # A posterior takes a reward far above the others for an outlier, until it is repeated.
+            paid = cells["mean"]
+            if 0 < cells["count"] @ (2 * paid > paid.max() + paid.min()) < _TRIES_OF_AN_OUTLIER:
+                best = cells["pair"][paid.argmax()]
+                needed.flat[best] = max(needed.flat[best], _TRIES_OF_AN_OUTLIER)
+        return needed
+
+    def _search(self, evidence: Evidence) -> Floats:
+        """(S, A) tries in search of unseen states, to which a pair may lead by chance."""
         needed, cells = np.zeros(evidence.own.shape), evidence.cells
-        if evidence.seen.all() or not evidence.n_surprises:
+        if evidence.seen.all() or not evidence.n_steps:
             return needed
         most = _TRIES_IN_SEARCH * np.log2(2 + evidence.n_steps / evidence.n_tried)
-        is_free = not np.ptp(cells["mean"])  # All steps have paid alike, so none is a loss.
+        n_pairs = _pairs_in_search(evidence)
         pairs = self._usable(evidence) & evidence.seen[:, None]
         # An action that fails most often keeps the state, so those pairs get a share of their own.
         stays = cells["count"] * (cells["outcome"] == cells["pair"] // self.learner.n_actions)
@@ -112,24 +134,24 @@ class _RewardExplorer(Explorer):
         for group in (pairs, pairs & stalls):
             visits = evidence.shared[group]
             if len(visits):
-                limit = most if is_free else most * min(_PAIRS_IN_SEARCH / len(visits), 1)
+                limit = most * min(n_pairs / len(visits), 1)
                 # In rounds that double, since the first often finds every state.
                 needed[group] = int(min(2 * visits.min() + 1, limit))
         return needed
 
-    def _steps_between_reads(self, n_steps: int) -> int:
-        return 2 + int(_GROWTH_BETWEEN_READS * n_steps)
+    def _steps_between_reads(self, n_steps: int, is_seeking: bool) -> int:
+        return (2 + int(_GROWTH_BETWEEN_READS * n_steps)) * (_SEEKING_PERIODS if is_seeking else 1)
 
-    def _note_masks(self, unmasked: Flags) -> None:
-        super()._note_masks(unmasked)
-        self._has_seen_masks = True
+    def _note_masks(self, states: Flags, unmasked: Flags) -> None:
+        super()._note_masks(states, unmasked)
+        self.may_have_masks = self._has_seen_masks = True
 
     def _usable(self, evidence: Evidence) -> Flags:
         """The available actions, less those that an earlier call probably found to be masked.
 
         An untried action is tried on arrival, so one that many steps have passed over was masked.
         """
-        if not self._has_seen_masks:
+        if not (self.may_have_masks and self._is_optimistic):
             return self.available
         visits = evidence.shared
         passed_over = (visits == 0) & (visits > 1).any(axis=1, keepdims=True)
@@ -141,6 +163,14 @@ class _RewardExplorer(Explorer):
     def _solve(self, model: Estimate, evidence: Evidence, sought: Flags) -> Floats:
         model = _without_smoothing(model, evidence.shared.ravel() > 0)
         return _optimistic_values(model, self.learner.gamma, self._usable(evidence), sought)[None]
+
+
+def _pairs_in_search(evidence: Evidence) -> float:
+    paid, ends = evidence.cells["mean"], (evidence.cells["outcome"] == ENDING).any()
+    if not evidence.n_surprises:
+        return 0 if ends else _PAIRS_IF_CERTAIN  # Counts never show a terminal state.
+    all_plans_earn_alike = not (paid.any() if ends else np.ptp(paid))
+    return np.inf if all_plans_earn_alike else _PAIRS_IN_SEARCH
 
 
 def _narrowed(available: Flags, preferred: Flags) -> Flags:

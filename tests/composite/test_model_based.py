@@ -7,9 +7,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import fastelrl as fe
-from fastelrl.domains import buildings, key_and_exit, office
+from fastelrl.composite import stage_explorer
+from fastelrl.composite.exact import plan_stages
+from fastelrl.domains import buildings, key_and_exit, office, office_loop
 from tests.composite.reference import corridor, greedy_value, own_loop, taxi_task
 from tests.composite.test_eq import agent_for
+from tests.lifelong.test_interaction import Gated
 from tests.mdp.environments import live
 
 
@@ -161,11 +164,117 @@ def test_a_learner_does_not_hide_which_ending_is_the_goal():
         assert agent.rollout(task).states[6:].tolist() == [15]
 
 
+def test_the_first_building_costs_no_more_with_a_learner():
+    task = office("both", world=buildings(1, rng=0)[0])
+    agents = planner_for(task), planner_for(task, learner=fe.BayesianMBELRL(108, 4), world=0)
+    alone, helped = (agent.train(task, steps=2500).solved.sum() for agent in agents)
+    assert helped > alone / 2 > 5
+
+
+@given(st.integers(1, 4), st.integers(0, 999))
+def test_a_random_machine_in_a_world_without_chance_is_learned_exactly(n_stages, seed):
+    rng = np.random.default_rng(seed)
+    targets = [*range(n_stages), *range(n_stages), "success", "failure"]
+    edges = [
+        (stage, condition, targets[rng.integers(len(targets))], rng.normal())
+        for stage in range(n_stages)
+        for condition in rng.choice(["a", "b", "a | b", "!a & !b"], 2).tolist()
+    ]
+    task = fe.CompositeTask.from_machine(corridor(5), {"a": [0, 3], "b": [4]}, edges)
+    agent = planner_for(task, rng=seed)
+    history = agent.train(task, steps=300, max_steps=30, evaluate_every=300)
+    assert history.values == pytest.approx([fe.solve_composite(task, 0.9)[0, 0].max()])
+
+
+def test_a_loop_is_learned_in_a_tenth_of_the_steps_of_counterfactual_updates():
+    task = office_loop("rounds")
+    best = task.world.initial @ fe.solve_composite(task, 0.9)[0].max(axis=1)
+    planner, sharer = planner_for(task), agent_for(task, share_experience=True, initial_value=2)
+    assert planner.train(task, steps=900, evaluate_every=900).values == pytest.approx([best])
+    assert sharer.train(task, steps=9000, evaluate_every=100).values.max() < 0.95 * best
+    assert (planner.policy() == planner.q_values.argmax(axis=2)).all()
+
+
+@pytest.mark.parametrize("task", [office_loop("orders", slip=0.1), key_and_exit(slip=0.2)])
+def test_neither_evaluating_nor_stopping_in_an_episode_changes_a_run(task):
+    whole, watched, split = (planner_for(task) for _ in range(3))
+    whole.train(task, steps=700)
+    watched.train(task, steps=700, evaluate_every=13)
+    for _ in range(100):
+        split.train(task, steps=7)
+        split = pickle.loads(pickle.dumps(split))
+    assert (whole.q_values == watched.q_values).all()
+    assert (whole.q_values == split.q_values).all()
+    assert whole.q_values.any()
+
+
+def test_many_stages_are_not_all_planned_for_each_new_pair(monkeypatch):
+    sizes = []
+
+    def counting(outcomes, rules, *others):
+        sizes.append(rules.verdicts.shape[1])
+        return plan_stages(outcomes, rules, *others)
+
+    grid = fe.domains.OFFICE
+    task = fe.CompositeTask(
+        grid.world(), [*map(grid.states, "abcd")] * 10, failure=grid.states("*")
+    )
+    monkeypatch.setattr(stage_explorer, "plan_stages", counting)
+    agent = planner_for(task)
+    agent.train(task, steps=1500)
+    assert agent.rollout(task).solved
+    assert sizes.count(40) < sizes.count(1) / 3
+
+
+def test_masks_are_honoured_and_saved(tmp_path):
+    task = fe.CompositeTask(Gated(), [[5], [0]])
+    agent = planner_for(task)
+    agent.train(task, episodes=5, max_steps=20)
+    agent.save(tmp_path / "agent.npz")
+    agent = fe.load(tmp_path / "agent.npz")
+    assert (agent.q_values[..., 2] == -np.inf).all()
+    assert agent.train(task, episodes=3).steps.tolist() == [8] * 3
+
+
+def test_without_exploration_it_keeps_the_first_route_that_it_knows():
+    world = corridor(4, initial=np.eye(4)[1])
+    task = fe.CompositeTask(world, [[0, 3]])
+    agent = planner_for(task, explore=None)
+    agent.update(0, [1, 2], 1, [0, 1], [2, 3], [0, 1], [False, True], task=task)
+    assert agent.train(task, episodes=9).steps.tolist() == [2] * 9
+    agent.explore = "auto"
+    assert agent.train(task, episodes=9).steps.min() == 1
+
+
+def test_posterior_sampling_solves_an_errand_from_other_worlds():
+    task = key_and_exit()
+    learner = fe.BayesianMBELRL(49, 4).fit({k: task.world.sample(9000, rng=k) for k in range(2)})
+    agent = planner_for(task, learner=learner, world="new", explore="posterior")
+    assert np.median(agent.train(task, episodes=5).steps) == 17
+
+
+class Pooling(fe.PooledMLE):
+    pass
+
+
+def test_an_agent_with_a_user_s_learner_is_pickled_and_not_saved(tmp_path):
+    task = key_and_exit()
+    agent = planner_for(task, learner=Pooling(49, 4), world=0)
+    agent.train(task, episodes=5)
+    copy = pickle.loads(pickle.dumps(agent))
+    assert type(copy.learner) is Pooling
+    assert (copy.q_values == agent.q_values).all()
+    with pytest.raises(TypeError, match="your own Pooling: pickle it"):
+        agent.save(tmp_path / "agent.npz")
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
         ({"world": "a"}, "go together"),
         ({"learner": fe.IndependentMLE(3, 4), "world": "a"}, "learner has 3 states"),
+        ({"explore": "posterior"}, "needs a learner with sample_model"),
+        ({"explore": 0.1}, "explore must be one of"),
         ({"learner": "MBELRL", "world": "a"}, "learner must be"),
     ],
 )

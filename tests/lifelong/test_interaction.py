@@ -126,6 +126,103 @@ def test_states_that_cannot_be_reached_do_not_distract_it():
     assert np.median(history.returns[100:]) > 6
 
 
+@pytest.mark.parametrize("masked", [True, False])
+def test_on_rainy_taxi_it_loses_under_half_of_what_q_learning_does(masked):
+    env = gym.make("Taxi-v4", is_rainy=True)
+    table, size = fe.MDP.from_gymnasium(env, 0.95), {"episodes": 2000, "max_steps": 200}
+    best = 2000 * table.initial @ fe.evaluate(table, fe.solve(table).policy, horizon=200, gamma=1)
+    world = env if masked else table
+    ours = fe.interact(fe.IndependentMLE(500, 6), 0, world, rng=0, **size)
+    theirs = fe.QLearner(500, 6, gamma=0.95, rng=0).train(world, **size)
+    assert best - ours.returns.sum() < (best - theirs.returns.sum()) / 2
+
+
+def test_a_budget_in_steps_is_met_exactly():
+    learner, river = fe.IndependentMLE(6, 2), fe.domains.river_swim()
+    assert fe.interact(learner, 0, river, steps=25, max_steps=10).steps.tolist() == [10, 10, 5]
+    assert fe.interact(learner, 0, river, episodes=1, steps=25, max_steps=10).steps == [10]
+    assert learner.visits(0).sum() == 35
+
+
+@pytest.mark.parametrize("explore", ["auto", "optimism", "posterior", "none", None])
+def test_only_optimism_tries_an_action_that_is_known_to_be_worse(explore):
+    world = corridor(1, rewards=[[0, 5]], reward_noise=0.1)
+    learner = fe.BayesianMBELRL(1, 2).partial_fit(0, world.sample(10, [0], rng=0))
+    learner.partial_fit(0, world.sample(10, [1], rng=0))
+    fe.interact(learner, 0, world, steps=400_000, max_steps=1000, explore=explore, rng=0)
+    assert (learner.visits(0)[0, 0] > 10) == (explore in ("auto", "optimism"))
+
+
+def test_without_exploration_it_stays_at_the_near_bank():
+    river, learner = fe.domains.river_swim(), fe.IndependentMLE(6, 2)
+    learner.partial_fit(0, river.sample(5, [0] * 6, rng=0))
+    fe.interact(learner, 0, river, steps=1000, max_steps=50, explore=None, rng=0)
+    assert learner.visits(0)[0, 0] == 1005
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_posterior_changes_the_steps_in_the_river(seed):
+    learners = fe.BayesianMBELRL(6, 2), fe.IndependentMLE(6, 2)
+    for learner in learners:
+        fe.interact(learner, 0, fe.domains.river_swim(), steps=300, max_steps=50, rng=seed)
+    assert (learners[0].visits(0) != learners[1].visits(0)).any()
+
+
+def test_a_first_try_that_fails_does_not_end_the_search():
+    for seed in range(30):
+        learner = fe.IndependentMLE(6, 2)
+        fe.interact(learner, 0, fe.domains.river_swim(), steps=1000, max_steps=50, rng=seed)
+        assert learner.visits(0)[5, 1] > 100
+
+
+class Gated(gym.Env):
+    """A corridor of 6 that pays 1 at its right end and 0.5 at its left; action 2 is masked."""
+
+    observation_space, action_space = gym.spaces.Discrete(6), gym.spaces.Discrete(3)
+
+    def reset(self, *, seed=None, options=None):
+        self.state = 2
+        return self.state, {"action_mask": np.int8([1, 1, 0])}
+
+    def step(self, action):
+        assert action != 2
+        self.state = int(np.clip(self.state + 2 * action - 1, 0, 5))
+        reward = {0: 0.5, 5: 1.0}.get(self.state, 0.0)
+        return self.state, reward, False, False, {"action_mask": np.int8([1, 1, 0])}
+
+
+@pytest.mark.parametrize("make", LEARNERS[::2])
+def test_masked_actions_are_neither_taken_nor_sought_in_later_calls(make):
+    learner = make(6, 3)
+    run = partial(fe.interact, learner, 0, Gated(), max_steps=10, rng=0)
+    run(episodes=8)
+    assert np.median([run(episodes=1).returns[0] for _ in range(9)]) == 8
+    learner.untried = "allow"
+    assert run(episodes=1, learn=False).returns == [8]
+
+
+def test_a_user_s_learner_explores_each_task_for_itself():
+    class Alone(fe.Learner):
+        def estimate(self, task):
+            counts = fe.IndependentMLE(self.n_states, self.n_actions)
+            if task is not None:
+                counts.partial_fit(task, self.counts(task))
+            return counts.estimate(task)
+
+    learner, world = Alone(5, 2), corridor(5, rewards=np.diag([0.1, 0, 0, 0, 1])[:, [0, 4]])
+    for task in range(2):
+        assert fe.interact(learner, task, world, episodes=4, max_steps=20, rng=0).returns[-1] == 16
+
+
+def test_a_task_that_has_changed_is_explored_anew():
+    before, after = (corridor(1, rewards=[r], reward_noise=0.1) for r in ([5, 0], [2, 4]))
+    learner = fe.BayesianMBELRL(1, 2)
+    fe.interact(learner, 0, before, steps=1000, max_steps=10, rng=0)
+    history = fe.interact(learner, 0, after, steps=400, max_steps=10, rng=0)
+    assert len(learner.changes(0)) == 1
+    assert history.returns[-20:].mean() > 38
+
+
 def test_offsets_are_honoured():
     history = fe.interact(fe.BayesianMBELRL(4, 2), 0, Corridor(), episodes=20, max_steps=9, rng=0)
     assert np.median(history.steps[10:]) == 3
@@ -151,6 +248,9 @@ def test_plans_grow_far_more_slowly_than_steps():
         ({"env": "FrozenLake-v1"}, "env must be"),
         ({"task": None}, "task must be"),
         ({"episodes": -1}, "episodes"),
+        ({"episodes": None}, "give episodes or steps"),
+        ({"explore": "greedy"}, "explore must be one of"),
+        ({"explore": "posterior"}, "needs a learner with sample_model"),
         ({"max_steps": 0}, "max_steps"),
         ({"learner": fe.QLearner(2, 2)}, "learner must be"),
     ],
