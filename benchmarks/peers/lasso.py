@@ -14,10 +14,12 @@ from benchmarks.suites.problems import lasso_problem
 def comparisons():
     for n, correlation in itertools.product((5, 20, 100), (0, 0.9, 0.99)):
         yield from lasso_races(n, correlation)
+    for n in (80, 400):
+        yield from lasso_races(n, 0, share=0.5)
 
 
-def lasso_races(n, correlation):
-    X, y, penalty = lasso_problem(n, correlation)
+def lasso_races(n, correlation, share=0.2):
+    X, y, penalty = lasso_problem(n, correlation, share=share)
     X = np.asfortranarray(X)
     gram, linear, alpha = X.T @ X, X.T @ y, penalty / (2 * len(y))
     columns = {"Q": np.asfortranarray(gram), "q": np.asfortranarray(linear[:, None])}
@@ -39,7 +41,7 @@ def lasso_races(n, correlation):
     def by_spams():
         return spams.lasso(target, lambda1=penalty / 2, mode=2, numThreads=1, **columns)
 
-    job = f"`lasso`, {n} coefficients, correlation {correlation}"
+    job = f"`lasso`, {n} coefficients, correlation {correlation}, {share:.0%} in use"
     for goal, peers in (
         (4, {"scikit-learn `lasso_path`": by_descent, "scikit-learn `lars_path_gram`": by_lars}),
         (2, {"`spams.lasso`": by_spams}),

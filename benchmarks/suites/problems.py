@@ -37,12 +37,13 @@ def gymnasium_logs(name, n_tasks, n_rows, seed=0):
     return logs, world.n_states, world.n_actions
 
 
-def lasso_problem(n, correlation, seed=0):
-    """Columns with a common part, of which a fifth explain y. Returns X, y and the penalty."""
+def lasso_problem(n, correlation, seed=0, share=0.2):
+    """Columns with a common part, of which a share explain y. Returns X, y and the penalty."""
     rng = np.random.default_rng(seed)
     X = np.sqrt(1 - correlation) * rng.normal(size=(5 * n, n))
     X += np.sqrt(correlation) * rng.normal(size=(5 * n, 1))
-    y = X[:, : max(n // 5, 2)] @ rng.normal(size=max(n // 5, 2)) + rng.normal(size=5 * n)
+    n_used = max(int(share * n), 2)
+    y = X[:, :n_used] @ rng.normal(size=n_used) + rng.normal(size=5 * n)
     return X, y, 0.02 * float(np.abs(X.T @ y).max())
 
 

@@ -56,7 +56,7 @@ def dirichlet_multinomial(
         n = 0
         for i in range(starts[group], starts[group + 1]):
             n += count[i]
-        if n <= 1:  # One row says nothing of the strength.
+        if n <= 1:  # The likelihood of one row does not depend on the strength.
             for i in range(starts[group], starts[group + 1]):
                 w[i] = n * chance[i]
                 gradient[i] = count[i] - w[i]

@@ -176,7 +176,8 @@ cdef class Columns:
         for i in range(p.starts[group], p.starts[group + 1]):
             for e in range(len(self.key_of)):
                 column = met[0, n_met] = self.column(i, e)
-                within[column] = within[column] * (met[1, column] == group) + p.w[i] * self.value(i, e)
+                within[column] *= met[1, column] == group
+                within[column] += p.w[i] * self.value(i, e)
                 n_met += met[1, column] != group
                 met[1, column] = group
         return n_met
@@ -209,7 +210,8 @@ cdef class Columns:
         """With V = P X covariance X' P: the diagonal of V, and the sum of each group's block."""
         cdef Py_ssize_t n = len(self.key_of), group, i, e, f, n_met
         cdef double[::1] of_slot = np.empty(len(p.w)), of_group = np.empty(len(p.t))
-        cdef double[::1] within = np.zeros(self.width), image = np.empty(self.width), x = np.empty(n)
+        cdef double[::1] within = np.zeros(self.width), image = np.empty(self.width)
+        cdef double[::1] x = np.empty(n)
         cdef Py_ssize_t[::1] column = np.empty(n, np.intp)
         cdef Py_ssize_t[:, ::1] met = np.full((2, self.width + 1), -1, np.intp)
         cdef double centre, total, row

@@ -242,7 +242,7 @@ cdef inline void _remove(Solver* solver, Py_ssize_t place) noexcept nogil:
     """Drops a coordinate from the support; Givens rotations make R triangular again."""
     cdef Py_ssize_t n = solver.n, i, k, j = solver.support[place]
     cdef double* upper
-    cdef double length, c, s
+    cdef double length, c, s, above, below
     solver.s[j], solver.weight[j] = 0, solver.unit[j]
     solver.size -= 1
     for i in range(place, solver.size):
@@ -251,7 +251,8 @@ cdef inline void _remove(Solver* solver, Py_ssize_t place) noexcept nogil:
         length = sqrt(upper[j] * upper[j] + upper[n + j] * upper[n + j])
         c, s = upper[j] / length, upper[n + j] / length
         for k in range(n):
-            upper[k], upper[n + k] = c * upper[k] + s * upper[n + k], c * upper[n + k] - s * upper[k]
+            above, below = upper[k], upper[n + k]
+            upper[k], upper[n + k] = c * above + s * below, c * below - s * above
         _store_column(solver, i)
 
 

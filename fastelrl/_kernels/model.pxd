@@ -6,7 +6,7 @@ from libc.stdint cimport int32_t
 from fastelrl._kernels.vectors cimport axpy
 
 cdef enum:
-    LONG = 16  # a row or a list of this length is worth reading by vectors
+    LONG = 16  # a row or a list of this length is read faster by vectors
 
 
 cdef struct Arrays:
@@ -27,7 +27,7 @@ cdef struct Arrays:
     double mean_row  # the length of a pair's row, on average
     bint shares_rows  # enough that a backup should first multiply out every row
     bint continuing  # no step can end the episode
-    double contraction  # gamma times the largest chance of carrying on
+    double contraction  # gamma times the largest chance of not ending
     double rounding  # of a row times the values, relative to the largest value
 
 

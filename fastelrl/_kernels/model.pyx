@@ -236,7 +236,8 @@ cdef void summarise(Arrays* out, bint may_shift, double* reward_scale) noexcept 
         length = first_pair(&m, s + 1) - first_pair(&m, s)
         m.most_pairs = max(m.most_pairs, length)
         best = extent(m.rewards + first_pair(&m, s), NULL, length).high
-        best_rewards, difference = Extent(min(best_rewards.low, best), max(best_rewards.high, best)), fabs(best - previous)
+        best_rewards = Extent(min(best_rewards.low, best), max(best_rewards.high, best))
+        difference = fabs(best - previous)
         if difference > 0 and (s or not m.continuing):
             memcpy(&bits, &difference, 8)
             histogram[bits >> 55] += 1

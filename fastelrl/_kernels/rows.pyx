@@ -46,7 +46,7 @@ cdef struct Row:
 
 
 cdef class Reader:
-    """A matrix of the user's: C-ordered float64, dense or CSR. Its indices are not yet trusted.
+    """A matrix of the user's: C-ordered float64, dense or CSR. Its indices are not yet checked.
 
     Row -1 is empty, and ends at once.
 
@@ -151,7 +151,7 @@ cdef struct Target:
 
 
 cdef inline Row row_at(const Source* source, const index* kind, Py_ssize_t row) noexcept nogil:
-    """A row whose bounds make no sense comes out empty, and so is no distribution."""
+    """A row whose bounds are invalid is returned empty, and so is no distribution."""
     cdef Py_ssize_t start = row * source.n_columns, stop = start + source.n_columns
     if row < 0:
         return Row(source.data, 0, 0, 1)
@@ -183,7 +183,7 @@ cdef widest_void look_up(
     cdef Row row, other
     while first < n:
         stop, size = first, 0
-        while stop < min(n, first + BATCH) and size < 2048:  # which stay in the cache
+        while stop < min(n, first + BATCH) and size < 2048:  # entries that fit the cache
             row = row_at(source, kind, rows[stop])
             h = mix(&row.ending, 0)
             if columns == NULL:

@@ -8,7 +8,8 @@ cdef extern from *:
     #define FE_WIDE __attribute__((flatten, target_clones("arch=x86-64-v3", "default")))
     #define FE_WIDEST \
         __attribute__((flatten, target_clones("arch=x86-64-v4", "arch=x86-64-v3", "default")))
-    #define FE_SUMMING __attribute__((optimize("associative-math", "no-signed-zeros", "no-trapping-math")))
+    #define FE_SUMMING \
+        __attribute__((optimize("associative-math", "no-signed-zeros", "no-trapping-math")))
     #else
     #define FE_WIDE
     #define FE_WIDEST

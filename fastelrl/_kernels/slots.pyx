@@ -1,6 +1,6 @@
 """The outcomes that any task has reached, and their counts pooled over tasks.
 
-Each (pair, outcome) gets a slot, numbered in order of arrival and kept for good. A pair's slots
+Each (pair, outcome) gets a slot, numbered in order of arrival and never freed. A pair's slots
 form a list in order of outcome, so an update costs nothing at the pairs that it does not touch.
 """
 
@@ -66,13 +66,13 @@ cdef class Slots:
         return result
 
     def truncate(self, Py_ssize_t n_slots):
-        """Takes back the latest slots, which must still be empty."""
+        """Removes the latest slots, which must still be empty."""
         cdef int32_t* link
         cdef Py_ssize_t slot, pair
         for slot in range(n_slots, self.n_slots):
             pair = self.pooled[slot].pair
             if self.links[slot].position >= self.size_of[pair]:
-                continue  # it went with an earlier slot of its pair
+                continue  # it was unlinked with an earlier slot of its pair
             link = &self.first[pair]
             while link[0] >= 0:
                 if link[0] >= n_slots:
@@ -83,7 +83,7 @@ cdef class Slots:
         self.n_slots = n_slots
 
     def add(self, cells, slots, double sign=1):
-        """Pools cells at their reserved slots, or with a sign of -1 takes them out again."""
+        """Pools cells at their reserved slots, or with a sign of -1 subtracts them."""
         cdef const int32_t* slot = ints(slots)
         cdef const Cell* given = cells_of(cells)
         cdef Cell cell

@@ -1,7 +1,7 @@
 """ELLA's sums A and b, and the basis L = mat((A/K + penalty I)^-1 b/K), block by block.
 
 D is block-diagonal, so (s s') kron D is too, and it is never formed. A block of L is solved when
-it is needed. That changes nothing that can be seen, so it is the part that Ctrl-C may interrupt.
+it is needed. That changes no result, so it is the only part that Ctrl-C may interrupt.
 """
 
 import numpy as np

@@ -7,7 +7,7 @@ from fastelrl._kernels.simd cimport summing_void
 
 
 cdef class Visits:
-    """Each task's rows in each context, as groups of entries. An entry is one slot of the context."""
+    """Each task's rows in each context, with an entry for each of the context's slots."""
 
     cdef Places first, slots, tasks, contexts
     cdef readonly object starts, slot, task, context

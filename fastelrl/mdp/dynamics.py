@@ -1,17 +1,15 @@
 """The transition matrix with a row for every state and action."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from fastelrl import checks
 from fastelrl._kernels.arrays import freeze
 from fastelrl.checks import Floats, Indices
 from fastelrl.mdp.counts import row_starts
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,9 +85,7 @@ class Dynamics:
             np.maximum(dense, 0, out=dense)
         return dense
 
-    def to_sparse(self) -> "csr_array":
-        from scipy.sparse import csr_array
-
+    def to_sparse(self) -> csr_array:
         if self.indptr is None:
             return csr_array(self.data)
         matrix = csr_array((self.data, self.indices, self.indptr), shape=self.shape, copy=True)

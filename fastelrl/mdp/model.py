@@ -3,23 +3,22 @@
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.sparse import csr_array
 
 from fastelrl import checks
 from fastelrl._kernels.arrays import freeze
 from fastelrl._kernels.model import Matrix, Model
-from fastelrl.checks import Flags, Floats, Indices, Seed
+from fastelrl.checks import Flags, Floats, Seed
 from fastelrl.mdp import building, gym, sampling, search
-from fastelrl.mdp.counts import check_size, sum_by
+from fastelrl.mdp.compact import build, row_table, tabulate
 from fastelrl.mdp.dynamics import Dynamics
 from fastelrl.mdp.outcomes import Outcomes
+from fastelrl.mdp.pairs import feasible_pairs, listed_pairs, masked_rewards, no_action, read_indices
 from fastelrl.mdp.transitions import Transitions
-
-if TYPE_CHECKING:
-    from scipy.sparse import csr_array
 
 
 @dataclass(frozen=True, init=False, eq=False, repr=False)
@@ -119,7 +118,7 @@ class MDP:
         """The model with only these L state-action pairs. Other arguments are as in `MDP`.
 
         Args:
-            states, actions: (L,) codes, in any order. A terminal state needs no pair.
+            states, actions: (L,) integers, in any order. A terminal state needs no pair.
             transitions: (L, S), dense or sparse.
             rewards, ending: (L,).
             n_actions: By default, one more than the highest action.
@@ -127,21 +126,17 @@ class MDP:
         rows = building.read_matrix("transitions", transitions)
         if rows.ndim != 2 or 0 in rows.shape:
             raise ValueError(f"transitions must be (L, S), a row for each pair, not {rows.shape}")
-        size, n_states = rows.shape[:1], checks.whole_number("the number of states", rows.shape[1])
-        most = (
-            checks.MAX_INDEX if n_actions is None else checks.whole_number("n_actions", n_actions)
-        )
-        sources = checks.index_array(
-            "states", checks.numeric_array("states", states, size), n_states
-        )
-        codes = checks.index_array("actions", checks.numeric_array("actions", actions, size), most)
-        shape = n_states, int(codes.max()) + 1 if n_actions is None else most
-        paid = checks.float_array("rewards", rewards, size, finite=False)
+        size = rows.shape[:1]
+        states, actions, shape = read_indices(states, actions, size[0], rows.shape[1], n_actions)
+        rewards = checks.float_array("rewards", rewards, size, finite=False)
         stops = None if terminal is None else checks.flag_array("terminal", terminal, shape[:1])
-        pairs = building.listed_pairs(sources, codes, paid, shape, stops)
-        del sources
+        pairs = listed_pairs(states, actions, rewards, shape, stops)
+        del states  # our copy, which lowers the peak memory
         chances, mdp = building.read_ending(ending, size), cls.__new__(cls)
-        mdp._keep("transitions", rows, chances, pairs, shape, gamma, initial, stops, reward_noise)
+        mdp._set_scalars_and_start(shape, gamma, initial, reward_noise)
+        mdp.__dict__["compact"], mdp.__dict__["_list_outcomes"] = build(
+            "transitions", rows, chances, pairs, shape[1], mdp.gamma, stops
+        )
         return mdp
 
     @classmethod
@@ -156,8 +151,8 @@ class MDP:
     ) -> Self:
         """The model of all the states that can be reached from `start`.
 
-        States and actions are any hashable values. Their codes are their places in `mdp.states`
-        and `mdp.actions`, in the order in which they were found.
+        States and actions are any hashable values. They are numbered in the order in which they
+        are found, and listed in `mdp.states` and `mdp.actions`.
 
         Args:
             outcomes: `outcomes(state, action)` yields `(chance, next_state, reward, terminated)`.
@@ -198,63 +193,33 @@ class MDP:
     ) -> None:
         """From a row for every state and action: row `a*S + s` if `by_action`, or `s*A + a`."""
         checks.whole_number("n_states * n_actions", shape[0] * shape[1])
-        expected, paid = building.read_rewards(rewards, shape)
+        expected, by_transition = building.read_rewards(rewards, shape)
         stops = None if terminal is None else checks.flag_array("terminal", terminal, shape[:1])
         chances = building.read_ending(ending, shape)
         allowed = None if available is None else checks.flag_array("available", available, shape)
-        pairs = building.feasible_pairs(expected, allowed, stops)
+        pairs = feasible_pairs(expected, allowed, stops)
         if by_action:
             states, actions = np.divmod(pairs[3], shape[1])
             pairs[3][:] = np.where(states < 0, -1, actions * shape[0] + states)
         if chances is not None:
             chances = chances.ravel("F" if by_action else "C")
         name = "matrices" if by_action else "transitions"
-        self._keep(name, rows, chances, pairs, shape, gamma, initial, stops, reward_noise, paid)
+        self._set_scalars_and_start(shape, gamma, initial, reward_noise)
+        self.__dict__["compact"], self.__dict__["_list_outcomes"] = build(
+            name, rows, chances, pairs, shape[1], self.gamma, stops, by_transition
+        )
         if allowed is not None:
-            self.__dict__["_masked_rewards"] = building.masked_rewards(expected, allowed)
+            self.__dict__["_masked_rewards"] = masked_rewards(expected, allowed)
 
-    def _keep(
-        self,
-        name: str,
-        given: Any,
-        ending: Floats | None,
-        pairs: building.Pairs,
-        shape: tuple[int, int],
-        gamma: float,
-        initial: ArrayLike | None,
-        terminal: Flags | None,
-        reward_noise: float,
-        paid: Any = None,
+    def _set_scalars_and_start(
+        self, shape: tuple[int, int], gamma: float, initial: ArrayLike | None, reward_noise: float
     ) -> None:
-        """`paid` has a reward for each transition, in place of those of the pairs."""
         fields = self.__dict__
-        fields["gamma"] = gamma = checks.real_number("gamma", gamma, 0, 1)
+        fields["gamma"] = checks.real_number("gamma", gamma, 0, 1)
         fields["reward_noise"] = checks.real_number("reward_noise", reward_noise, 0)
         fields["n_states"], fields["n_actions"] = shape
         if initial is not None:
             fields["initial"] = checks.frozen(checks.distribution("initial", initial, shape[0]))
-        matrix, entering = building.distinct_rows(name, given, ending, pairs, terminal)
-        first, actions, rewards, rows = pairs
-        every = len(rewards) == shape[0] * shape[1]
-        shared = None if rows[-1] == len(rows) - 1 else rows
-        model = Model(
-            matrix,
-            rewards,
-            gamma,
-            shape[1],
-            None if every else first,
-            None if every else actions,
-            shared,
-        )
-        if paid is not None:
-            dynamics = building.unfolded(matrix, entering, shape[0])[0].take(_row_table(model))
-            sources, successors, chances = dynamics.entries()
-            paid = np.asarray(paid[sources, successors], float).ravel() if len(sources) else chances
-            expected = sum_by(sources, chances * paid, dynamics.shape[0]).reshape(shape)
-            building.feasible_pairs(expected + model.table(rewards, -np.inf), None, terminal)
-            model = model.with_rewards(expected[model.table(rewards == 0, False)], gamma)
-        fields["compact"] = model
-        fields["_list_outcomes"] = partial(_list_outcomes, model, entering, paid, terminal)
 
     @classmethod
     def from_parts(
@@ -311,7 +276,7 @@ class MDP:
 
     @cached_property
     def ending(self) -> Floats:
-        rows, chances = _row_table(self.compact), self.compact.matrix.ending
+        rows, chances = row_table(self.compact), self.compact.matrix.ending
         table = (rows < 0).astype(float) if chances is None else np.append(chances, 1)[rows]
         return checks.frozen(table.reshape(self.n_states, self.n_actions))
 
@@ -321,7 +286,7 @@ class MDP:
         rows = Dynamics(self.n_states, *self.compact.matrix[:3])
         if self.compact.rows is None and self.compact.first is None:
             return rows
-        return rows.take(_row_table(self.compact))
+        return rows.take(row_table(self.compact))
 
     @classmethod
     def from_gymnasium(cls, env: Any, gamma: float) -> Self:
@@ -353,7 +318,7 @@ class MDP:
         shape = (self.n_states, self.n_actions, self.n_states)
         return self.dynamics.to_dense().reshape(shape), self._exported_rewards()
 
-    def to_sparse(self) -> tuple["csr_array", Floats]:
+    def to_sparse(self) -> tuple[csr_array, Floats]:
         """As `to_dense`, with the transitions as a sparse (S*A, S) array."""
         return self.dynamics.to_sparse(), self._exported_rewards()
 
@@ -383,24 +348,4 @@ class MDP:
 def require_an_action(available: Flags) -> None:
     stuck = ~available.any(axis=1)
     if stuck.any():
-        raise building.no_action(stuck.argmax())
-
-
-def tabulate(model: Model, of_pairs: np.ndarray, missing: float) -> np.ndarray:
-    """(S, A), from an entry for each pair. Few pairs may stand for a table too large to make."""
-    if model.first is not None:
-        check_size(model.n_states, model.n_actions)
-    return model.table(of_pairs, missing)
-
-
-def _row_table(model: Model) -> Indices:
-    """The row of pair `s*A + a` in the model's matrix, or -1 if it is not available."""
-    return tabulate(model, model.row_numbers(), -1).ravel()
-
-
-def _list_outcomes(
-    model: Model, entering: Matrix | None, paid: Floats | None, terminal: Flags | None
-) -> Outcomes:
-    distinct, ending = building.unfolded(model.matrix, entering, model.n_states)
-    rows, rewards = _row_table(model), model.table(model.rewards, -np.inf)
-    return Outcomes.of_model(distinct.take(rows), rewards, ending[rows], paid, terminal)
+        raise no_action(stuck.argmax())

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
+from scipy.sparse import coo_array
 
 from fastelrl.checks import Flags, Floats, Indices
 from fastelrl.mdp.counts import row_starts, sum_by
@@ -31,10 +32,10 @@ class Outcomes:
         dynamics: Dynamics,
         rewards: Floats,
         ending: Floats,
-        paid: Floats | None = None,
+        entry_rewards: Floats | None = None,
         terminal: Flags | None = None,
     ) -> Self:
-        """`paid` is the reward of each of `dynamics.entries()`, where rewards differ among them.
+        """`entry_rewards` has one for each of `dynamics.entries()`, if a pair's rewards differ.
 
         A step that ends by `ending` has no next state of its own, and stays where it was.
         """
@@ -51,18 +52,29 @@ class Outcomes:
             parts.append((wide, unlisted[wide], np.full(len(wide), ELSEWHERE), wide < 0))
             n_listed[wide] += 1
         chance_of_ending = np.where(n_listed > 0, ending.ravel(), 1.0)
-        enders = np.flatnonzero(chance_of_ending)
-        parts.append((enders, chance_of_ending[enders], enders // rewards.shape[1], enders >= 0))
+        ending_pairs = np.flatnonzero(chance_of_ending)
+        parts.append(
+            (
+                ending_pairs,
+                chance_of_ending[ending_pairs],
+                ending_pairs // rewards.shape[1],
+                ending_pairs >= 0,
+            )
+        )
 
         columns: Any = parts[0]
         if any(len(part[0]) for part in parts[1:]):
             columns = [np.concatenate(column) for column in zip(*parts, strict=True)]
             order = np.argsort(columns[0], kind="stable")
             columns = [column[order] for column in columns]
-            paid = None if paid is None else np.pad(paid, (0, len(enders)))[order]
+            entry_rewards = (
+                None
+                if entry_rewards is None
+                else np.pad(entry_rewards, (0, len(ending_pairs)))[order]
+            )
         pair, probability, next_state, ends = columns
         starts = row_starts(pair, n_pairs)
-        reward = rewards.repeat(np.diff(starts)) if paid is None else paid
+        reward = rewards.repeat(np.diff(starts)) if entry_rewards is None else entry_rewards
         return cls(
             starts, probability, next_state.astype(np.int32, copy=False), reward, ends, terminal
         )
@@ -74,8 +86,6 @@ class Outcomes:
 
     def to_matrices(self, n_states: int) -> tuple[Any, Floats, Floats]:
         """The transitions, expected reward and ending of each pair."""
-        from scipy.sparse import coo_array
-
         n_pairs = len(self.starts) - 1
         entries = (self.probability * ~self.ends, (self.pair, self.next_state))
         rewards = sum_by(self.pair, self.probability * self.reward, n_pairs)

@@ -15,7 +15,7 @@ from fastelrl.mdp.outcomes import Outcomes
 
 @dataclass(frozen=True, eq=False)
 class Found:
-    """The labels, the feasible pairs by their codes, and the outcomes of those pairs."""
+    """The labels, the feasible pairs by their indices, and the outcomes of those pairs."""
 
     states: tuple[Hashable, ...]
     actions: tuple[Hashable, ...]
@@ -26,7 +26,7 @@ class Found:
     outcomes: Outcomes
 
     def of_every_pair(self) -> Outcomes:
-        """The outcomes of pair `s*A + a`. One that was not listed ends the episode unpaid."""
+        """The outcomes of pair `s*A + a`. An unlisted one ends the episode with no reward."""
         n_actions, listed = len(self.actions), self.outcomes
         pairs = self.pair_states * n_actions + self.pair_actions
         others = np.setdiff1d(np.arange(len(self.states) * n_actions, dtype=np.int32), pairs)
@@ -49,14 +49,16 @@ def search(outcomes: Callable, start: Any, actions: Any, max_states: int) -> Fou
     starts = start if isinstance(start, Mapping) else {_hashable("start", start): 1.0}
     initial = checks.distribution("start", list(starts.values()), len(starts))
     fixed = None if callable(actions) else _listed(actions, "actions")
-    action_codes = {action: code for code, action in enumerate(fixed or ())}
-    codes = {state: code for code, state in enumerate(starts)}
+    action_indices = {action: index for index, action in enumerate(fixed or ())}
+    state_indices = {state: index for index, state in enumerate(starts)}
     queue, queued = list(starts), bytearray([True] * len(starts))
     pairs, steps = array("i"), array("d")
     for state in queue:
         for action in _listed(actions(state), f"actions({state!r})") if fixed is None else fixed:
             number = len(pairs) // 2
-            pairs.extend((codes[state], action_codes.setdefault(action, len(action_codes))))
+            pairs.extend(
+                (state_indices[state], action_indices.setdefault(action, len(action_indices)))
+            )
             listed = outcomes(state, action)
             if not isinstance(listed, Iterable):
                 raise TypeError(f"outcomes({state!r}, {action!r}) gave {listed!r}, not a list")
@@ -65,35 +67,41 @@ def search(outcomes: Callable, start: Any, actions: Any, max_states: int) -> Fou
                     chance, following, reward, ends = outcome
                     if chance == 0:
                         continue
-                    code, ends = codes.setdefault(following, len(codes)), bool(ends)
-                    steps.extend((number, chance, code, reward, ends))
+                    index, ends = (
+                        state_indices.setdefault(following, len(state_indices)),
+                        bool(ends),
+                    )
+                    steps.extend((number, chance, index, reward, ends))
                 except (TypeError, ValueError, OverflowError) as error:
                     raise TypeError(
                         f"outcomes({state!r}, {action!r}) gave {outcome!r}, which is not "
                         f"(chance, hashable next state, reward, terminated): {error}"
                     ) from None
-                if code == len(queued):
+                if index == len(queued):
                     queued.append(False)
-                    if code >= max_states:
+                    if index >= max_states:
                         raise ValueError(
                             f"outcomes leads to more than max_states={max_states:,} states, such "
                             f"as {following!r}; bound them, or raise max_states"
                         )
-                if not (ends or queued[code]):
-                    queued[code] = True
+                if not (ends or queued[index]):
+                    queued[index] = True
                     queue.append(following)
     if not pairs:
         raise ValueError(f"actions gives none for the start, {start!r}")
 
     pair_states, pair_actions = np.array(pairs, np.int32).reshape(-1, 2).T.copy()
-    states, labels = tuple(codes), tuple(action_codes)
+    states, labels = tuple(state_indices), tuple(action_indices)
     columns: Any = np.frombuffer(steps).reshape(-1, 5).T.copy()
     pair, chances, following, rewards, ends = columns
     pair, following = pair.astype(np.int32), following.astype(np.int32)
-    totals, tame = sum_by(pair, chances, len(pair_states)), np.abs(rewards) <= checks.MAX_MAGNITUDE
+    totals, in_range = (
+        sum_by(pair, chances, len(pair_states)),
+        np.abs(rewards) <= checks.MAX_MAGNITUDE,
+    )
     for bad, owners, values, fault in (
         (~(chances >= 0), pair, chances, "a chance of {}"),
-        (~tame, pair, rewards, "a reward of {}, which is not finite or is too large"),
+        (~in_range, pair, rewards, "a reward of {}, which is not finite or is too large"),
         (np.abs(totals - 1) > checks.PROBABILITY_TOLERANCE, None, totals, "chances that sum to {}"),
     ):
         if bad.any():

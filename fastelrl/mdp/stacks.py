@@ -34,8 +34,8 @@ class Stack:
         if available is not None:
             flags = checks.numeric_array("available", available)
             given["available"] = checks.flag_array("available", flags, flags.shape)
-        paid = given["rewards"].shape
-        by_transition = len(paid) == 4 or (paid == cube and paid[1:] != shape)
+        layout = given["rewards"].shape
+        by_transition = len(layout) == 4 or (layout == cube and layout[1:] != shape)
         shapes = dict.fromkeys(given, shape) | {"gamma": ()}
         shapes["rewards"] = cube if by_transition else shape
         sizes = [len(array) for name, array in given.items() if array.ndim > len(shapes[name])]
@@ -70,17 +70,17 @@ class Stack:
         return MDP(rows, **{name: array[index] for name, array in self._given.items()}).compact
 
     def _expected_rewards(self) -> Floats:
-        """NaN wherever anything is irregular, so that `MDP` gets to judge it."""
-        paid = self._given["rewards"]
+        """NaN wherever the input may be invalid, which leaves that model for `MDP` to check."""
+        rewards = self._given["rewards"]
         with np.errstate(all="ignore"):
             totals = self.transitions.sum(axis=3) + self._given.get("ending", 0)
-            expected = np.einsum("nsat,nsat->nsa", self.transitions, paid) / totals
-        return np.ascontiguousarray(np.where((paid == -np.inf).all(axis=3), -np.inf, expected))
+            expected = np.einsum("nsat,nsat->nsa", self.transitions, rewards) / totals
+        return np.ascontiguousarray(np.where((rewards == -np.inf).all(axis=3), -np.inf, expected))
 
 
 def _shape_of(stack: Floats) -> tuple[int, ...]:
     if stack.shape[1] != stack.shape[3] or 0 in stack.shape[1:]:
         swapped = stack.shape[2] == stack.shape[3]
-        mend = "; if it is (N, A, S, S), pass transitions.transpose(0, 2, 1, 3)" * swapped
-        raise ValueError(f"transitions must have shape (N, S, A, S), not {stack.shape}{mend}")
+        hint = "; if it is (N, A, S, S), pass transitions.transpose(0, 2, 1, 3)" * swapped
+        raise ValueError(f"transitions must have shape (N, S, A, S), not {stack.shape}{hint}")
     return stack.shape[1:3]

@@ -7,6 +7,7 @@ greatest of Th - h. From elsewhere, it is the best expected gain of the componen
 from functools import partial
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from fastelrl import checks
 from fastelrl._kernels.model import LEAST_ENDING, Matrix, Model
@@ -16,9 +17,10 @@ from fastelrl.mdp import MDP
 from fastelrl.planning import discounted, episodic
 from fastelrl.planning.graph import Graph, collapse, sparse_rows, with_rows
 from fastelrl.planning.solution import AverageSolution
-from fastelrl.planning.solver import is_sound, warn_of_error
+from fastelrl.planning.solver import is_negligible, warn_of_error
 
-# One less the discount, in each round. A round leaves about that times the mixing time.
+# One less the discount, in each round. A round shrinks the error by about that
+# times the mixing time.
 _GAPS = (1e-4, 1e-8, *[1e-11] * 4, *[1e-13] * 14)
 
 
@@ -38,7 +40,7 @@ def solve_average(mdp: MDP, *, tol: float = 1e-6) -> AverageSolution:
     find_bias = partial(
         _centred, model.following(policy, 1.0).with_rewards(bias, 1.0), mdp.initial, tol
     )
-    converged = bool(bound <= tol if tol else is_sound(model.rewards[policy], bound))
+    converged = bool(bound <= tol if tol else is_negligible(model.rewards[policy], bound))
     if not converged:
         warn_of_error(bound, tol, "rounding allows no less")
     return AverageSolution(gain, mdp.compact.actions_of(policy), converged, bound, find_bias)
@@ -51,8 +53,6 @@ def _centred(chain: Model, initial: Floats, tol: float) -> Floats:
 
 def restarting(model: Model, initial: Floats) -> Model:
     """The undiscounted model in which a step that ends leads to a start."""
-    from scipy.sparse import csr_array
-
     matrix = model.matrix._replace(ending=None)
     if not model.continuing:
         rows, spread, ending = sparse_rows(model)
@@ -72,54 +72,62 @@ def _solve(model: Model, tol: float) -> tuple[Floats, Floats, Indices, float]:
     inside, labels = graph.end_components(model.rewards > -np.inf)
     recurrent = graph.any(inside)
     if np.ptp(labels[recurrent]) == 0:
-        return _level(model, zeros.astype(int), tol)
+        return _solve_classes(model, zeros.astype(int), tol)
 
-    # Each other state is a class of its own, whose first pair is made to stay there unpaid.
+    # Each other state is a class of its own, whose first pair is made a self-loop with no reward.
     pairs = np.flatnonzero(inside | (graph.taken(model.starts()[:-1]) & ~recurrent[graph.states]))
     matrix, states = with_rows(model, np.arange(len(zeros)), zeros), graph.states[pairs]
     rows = np.where(
         inside[pairs], model.row_numbers()[pairs], len(matrix.ending) - len(zeros) + states
     )
-    paid, first = np.where(inside, model.rewards, 0)[pairs], np.searchsorted(pairs, model.starts())
-    apart = Model(matrix, paid, 1.0, 1, first, None, rows)
+    rewards, first = (
+        np.where(inside, model.rewards, 0)[pairs],
+        np.searchsorted(pairs, model.starts()),
+    )
+    apart = Model(matrix, rewards, 1.0, 1, first, None, rows)
     classes = np.unique(labels, return_inverse=True)[1]
-    own, _, _, error = _level(apart, classes, min(tol / 8, 1e-11 * model.reward_scale))
-    unpaid = np.zeros(len(inside))
-    reaching = collapse(graph, inside, labels, unpaid, own)[0]
-    gain, _, reach_error, _ = episodic.solve(reaching, None, 0, checks.MAX_INDEX)
+    own, _, _, error = _solve_classes(apart, classes, min(tol / 8, 1e-11 * model.reward_scale))
+    no_rewards = np.zeros(len(inside))
+    absorption = collapse(graph, inside, labels, no_rewards, own)[0]
+    gain, _, absorption_error, _ = episodic.solve(absorption, None, 0, checks.MAX_INDEX)
 
-    change, rounding = advantages(model, unpaid, gain)
+    change, rounding = advantages(model, no_rewards, gain)
     change[model.rewards == -np.inf] = -np.inf
-    least = np.minimum(change[greedy(model, change)], 0) - 2 * reach_error
+    least = np.minimum(change[greedy(model, change)], 0) - 2 * absorption_error
     keeps = inside | (change + rounding >= least[graph.states])
     net = np.where(keeps, model.rewards - gain[graph.states], -np.inf)
-    left, bias, policy, slack = _level(model.with_rewards(net, 1.0), zeros.astype(int), tol / 4)
-    return gain, bias, policy, max(error + reach_error, slack + float(np.abs(left).max()))
+    residuals, bias, policy, slack = _solve_classes(
+        model.with_rewards(net, 1.0), zeros.astype(int), tol / 4
+    )
+    return gain, bias, policy, max(error + absorption_error, slack + float(np.abs(residuals).max()))
 
 
-def _level(model: Model, classes: np.ndarray, tol: float) -> tuple[Floats, Floats, Indices, float]:
+def _solve_classes(
+    model: Model, classes: np.ndarray, tol: float
+) -> tuple[Floats, Floats, Indices, float]:
     """As `_solve`, where the states of each class have one gain, and no pair leaves a class.
 
-    Each round solves a discounted model whose rewards are what the bias so far leaves over.
+    Each round solves a discounted model whose rewards are the advantages under the bias so far.
     """
     states, (gain, bias) = model.states(), np.zeros((2, model.n_states))
     members = np.argsort(classes, kind="stable")
     first = np.flatnonzero(np.diff(classes[members], prepend=-1))
-    left, errors, found = model.rewards, np.zeros(len(states)), (gain, bias, model.starts(), np.inf)
+    residuals, errors = model.rewards, np.zeros(len(states))
+    found = gain, bias, model.starts(), np.inf
     for gap in (*_GAPS, 0):
-        policy, raised = greedy(model, left), left + errors
-        low = np.minimum.reduceat((left - errors)[policy][members], first)
+        policy, raised = greedy(model, residuals), residuals + errors
+        low = np.minimum.reduceat((residuals - errors)[policy][members], first)
         high = np.maximum.reduceat(raised[greedy(model, raised)][members], first)
         middle = ((low + high) / 2)[classes]
-        gain, left = gain + middle, left - middle[states]
+        gain, residuals = gain + middle, residuals - middle[states]
         bound = float((high - low).max() / 2 + 4 * np.finfo(float).eps * np.abs(gain).max())
         found = (gain, bias, policy, bound) if bound < found[3] else found
-        width = np.ptp(left[policy])
+        width = np.ptp(residuals[policy])
         if bound <= tol or not gap or width <= 0.1 * bound:
             break
         goal = max(tol / 2, width * (1e-5 if gap == _GAPS[0] else 1e-12))
-        step = discounted.approach(model.with_rewards(left, 1 - gap), goal)[0]
+        step = discounted.approximate(model.with_rewards(residuals, 1 - gap), goal)[0]
         step = step - step[members[first]][classes]
-        left, rounding = advantages(model, left, step)
+        residuals, rounding = advantages(model, residuals, step)
         bias, errors = bias + step, errors + rounding
     return found

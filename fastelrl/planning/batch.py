@@ -12,7 +12,7 @@ from fastelrl._kernels.model import MAX_CONTRACTION
 from fastelrl._kernels.planning import stack as kernel
 from fastelrl.mdp.stacks import Stack
 from fastelrl.planning.solution import Solution
-from fastelrl.planning.solver import is_sound, plan, warn_of_error
+from fastelrl.planning.solver import is_negligible, plan, warn_of_error
 
 # Models with transitions of their own are solved side by side up to this many states.
 _SIDE_BY_SIDE = 160
@@ -63,7 +63,7 @@ def solve_batch(
             kernel.solve(stack, stack.shared, part, horizon or -1, (tol, *_LIMITS), results)
         if horizon != 0 and n_states <= _SIDE_BY_SIDE:
             kernel.solve(stack, None, part, horizon or -1, (tol, *_LIMITS), results)
-        # The kernel leaves whatever is large, slow, undiscounted or doubtful to the general path.
+        # The kernel leaves large, slow, undiscounted and possibly invalid models to `plan`.
         for index in part.start + np.flatnonzero(n_iter[part] == 0):
             try:
                 one = plan(stack.model(index), "auto", tol, None, checks.MAX_INDEX, horizon)
@@ -81,7 +81,7 @@ def solve_batch(
         size = grain * (int(size) // grain + 1)
         with ThreadPoolExecutor(n_jobs) as threads:
             list(threads.map(solve_part, [slice(i, i + size) for i in range(0, n_models, size)]))
-    converged = bounds <= tol if tol else is_sound(values, bounds)
+    converged = bounds <= tol if tol else is_negligible(values, bounds)
     if not converged.all():
         warn_of_error(bounds.max(), tol, f"rounding allows no less in MDP {bounds.argmax()}")
     return Solution(values, policy, converged, bounds, n_iter, q_values.view)

@@ -15,8 +15,8 @@ from fastelrl.planning import discounted, episodic
 from fastelrl.planning.graph import Graph, collapse
 from fastelrl.planning.solver import q_table, solve
 
-# Relative errors: what `evaluate` aims for, and what it will not pass over in silence.
-_AIM, _DOUBTFUL = 1e-11, 1e-5
+# Relative errors: the one that `evaluate` aims for, and the one above which it warns.
+_TARGET, _WARNING_LEVEL = 1e-11, 1e-5
 
 
 def backup(mdp: MDP, values: ArrayLike) -> Floats:
@@ -63,15 +63,15 @@ def normalized_score(mdp: MDP, policy: ArrayLike) -> float:
     """
     checks.instance_of("mdp", mdp, MDP)
     chain = chain_of(mdp, checks.numeric_array("policy", policy), mdp.gamma)
-    if not chain.is_discounted:  # a loop that the start never leads to does no harm
+    if not chain.is_discounted:  # loops that cannot be reached from the start are ignored
         graph, states = Graph(chain), np.arange(mdp.n_states, dtype=np.int32)
         unvisited = ~graph.reachable(states >= 0, mdp.initial > 0)
         chain = collapse(graph, unvisited, states, chain.rewards, np.zeros(len(states)))[0]
-    earned = mdp.initial @ _values(chain)[0]
+    value = mdp.initial @ _values(chain)[0]
     uniform, error = _values(mdp.compact.mixed(action_probabilities(mdp, None), mdp.gamma))
     optimal, optimal_error = _values(chain_of(mdp, solve(mdp, tol=None).policy, mdp.gamma))
     base, lead = mdp.initial @ uniform, mdp.initial @ (optimal - uniform)
-    return 1.0 if lead <= error + optimal_error else float((earned - base) / lead)
+    return 1.0 if lead <= error + optimal_error else float((value - base) / lead)
 
 
 def chain_of(mdp: MDP, policy: np.ndarray, gamma: float) -> Model:
@@ -92,11 +92,14 @@ def _pairs(mdp: MDP, actions: np.ndarray) -> Indices:
 
 def _values(chain: Model) -> tuple[Floats, float]:
     if chain.is_discounted:
-        aim = _AIM * chain.reward_scale
+        aim = _TARGET * chain.reward_scale
         values, _, bound, _ = discounted.solve(chain, "auto", None, aim, checks.MAX_INDEX)
     else:
         values, _, bound, _ = episodic.solve(chain, None, 0, checks.MAX_INDEX)
-    if bound > _DOUBTFUL * chain.reward_scale and bound > _DOUBTFUL * np.abs(values).max() + 1e-200:
+    if (
+        bound > _WARNING_LEVEL * chain.reward_scale
+        and bound > _WARNING_LEVEL * np.abs(values).max() + 1e-200
+    ):
         message = f"rounding may have put the policy's values off by {bound:.2g}"
         warnings.warn(message, RuntimeWarning, stacklevel=3)
     return values, bound

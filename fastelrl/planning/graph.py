@@ -1,8 +1,7 @@
-"""Which states can end an episode, and where one can go on for ever."""
-
-from typing import Any
+"""Which states can end an episode, and which pairs can be repeated for ever."""
 
 import numpy as np
+from scipy import sparse
 
 from fastelrl._kernels.model import LEAST_ENDING, Matrix, Model
 from fastelrl._kernels.planning.bellman import greedy
@@ -11,23 +10,19 @@ from fastelrl.checks import Flags, Floats, Indices
 from fastelrl.mdp.counts import row_starts
 
 
-def sparse_rows(model: Model) -> tuple[Any, Floats, Floats]:
+def sparse_rows(model: Model) -> tuple[sparse.csr_array, Floats, Floats]:
     """The model's distinct rows as a SciPy matrix, with the spread and the ending of each."""
-    from scipy.sparse import csr_array
-
     data, indptr, indices, spread, ending, *_ = model.matrix
     if indptr is None:
-        rows = csr_array(data)
+        rows = sparse.csr_array(data)
     else:
-        rows = csr_array((data, indices, indptr), shape=(len(indptr) - 1, model.n_states))
+        rows = sparse.csr_array((data, indices, indptr), shape=(len(indptr) - 1, model.n_states))
     zeros = np.zeros(rows.shape[0])
     return rows, zeros if spread is None else spread, zeros if ending is None else ending
 
 
-def with_rows(model: Model, targets: np.ndarray, ending: Any) -> Matrix:
+def with_rows(model: Model, targets: np.ndarray, ending: Floats | Flags) -> Matrix:
     """The model's matrix and more rows, each of which ends or else leads to its target."""
-    from scipy import sparse
-
     rows, spread, endings = sparse_rows(model)
     more = (1.0 - ending, targets, np.arange(len(targets) + 1))
     whole = sparse.vstack([rows, sparse.csr_array(more, (len(targets), model.n_states))], "csr")
@@ -39,28 +34,23 @@ def with_rows(model: Model, targets: np.ndarray, ending: Any) -> Matrix:
 class Graph:
     """A state leads to its pairs' rows, and a row to its successors. Sets of pairs are masks.
 
-    The nodes are the states, the end, a hub that takes a spread to all states, and the rows.
+    The nodes are the states, the end, a hub from a spread to every state, and the rows.
     """
 
     def __init__(self, model: Model) -> None:
-        from scipy import sparse
-
         rows, spread, ending = sparse_rows(model)
         n_states = model.n_states
-        self.model, self.states, self._nodes = (
-            model,
-            model.states(),
-            n_states + 2 + model.row_numbers(),
-        )
+        self.model, self.states = model, model.states()
+        self._nodes = n_states + 2 + model.row_numbers()
         jumps = sparse.csr_array(np.column_stack([ending * (ending > LEAST_ENDING), spread]))
         hub = np.zeros((2, n_states + 2))
         hub[1, :n_states] = spread.any() / n_states
-        self._moves = sparse.vstack(
+        self._edges = sparse.vstack(
             [sparse.csr_array(hub), sparse.hstack([rows, jumps], "csr")], "csr"
         )
-        np.maximum(self._moves.data, 0, out=self._moves.data)
-        self._moves.eliminate_zeros()
-        self._size = n_states + self._moves.shape[0]
+        np.maximum(self._edges.data, 0, out=self._edges.data)
+        self._edges.eliminate_zeros()
+        self._size = n_states + self._edges.shape[0]
 
     def end_components(self, pairs: Flags) -> tuple[Flags, Indices]:
         """Those of the pairs that some policy can repeat for ever, while it takes no others.
@@ -105,10 +95,10 @@ class Graph:
         """The states from which these pairs can neither end nor reach a state in `stops`."""
         return np.isinf(self._distances(pairs, stops)[: self.model.n_states])
 
-    def homeward(self, pairs: Flags, stops: Flags | None = None) -> Indices:
-        """In each state, the one of these pairs that is likeliest to bring the end nearer."""
+    def towards_end(self, pairs: Flags, stops: Flags | None = None) -> Indices:
+        """In each state, the one of these pairs that is likeliest to move nearer to the end."""
         distances = self._distances(pairs, stops)
-        steps = self._moves[self._nodes - self.model.n_states].tocoo()
+        steps = self._edges[self._nodes - self.model.n_states].tocoo()
         nearer = steps.data * (distances[steps.col] < distances[self.states[steps.row]])
         return greedy(self.model, np.where(pairs, np.bincount(steps.row, nearer, len(pairs)), -1.0))
 
@@ -118,25 +108,23 @@ class Graph:
         goals = np.append([] if stops is None else np.flatnonzero(stops), self.model.n_states)
         return dijkstra(self._graph(pairs).T, indices=goals.astype(int), min_only=True)
 
-    def _graph(self, pairs: Flags) -> Any:
-        """An edge is as long as the number of tries that it takes, up to a million."""
-        from scipy.sparse import csr_array
-
+    def _graph(self, pairs: Flags) -> sparse.csr_array:
+        """An edge's length is 1 / its chance, up to a million."""
         first = row_starts(self.states[pairs], self.model.n_states)
-        indptr = np.concatenate([first, first[-1] + self._moves.indptr[1:]], dtype=np.int32)
-        indices = np.concatenate([self._nodes[pairs], self._moves.indices], dtype=np.int32)
-        lengths = np.append(np.full(first[-1], 0.01), 1 / np.maximum(self._moves.data, 1e-6))
-        graph = csr_array((lengths, indices, indptr), shape=(self._size,) * 2)
+        indptr = np.concatenate([first, first[-1] + self._edges.indptr[1:]], dtype=np.int32)
+        indices = np.concatenate([self._nodes[pairs], self._edges.indices], dtype=np.int32)
+        lengths = np.append(np.full(first[-1], 0.01), 1 / np.maximum(self._edges.data, 1e-6))
+        graph = sparse.csr_array((lengths, indices, indptr), shape=(self._size,) * 2)
         graph.sum_duplicates()
         return graph
 
 
 def collapse(
-    graph: Graph, inside: Flags, labels: Indices, rewards: Floats, prizes: Floats
+    graph: Graph, inside: Flags, labels: Indices, rewards: Floats, stop_rewards: Floats
 ) -> tuple[Model, Indices]:
     """The undiscounted model in which each end component acts as one state (de Alfaro, 1997).
 
-    Its lowest state has all the pairs that leave it, and one that stops with the state's prize.
+    Its lowest state has all the pairs that leave it, and one that ends with its `stop_rewards`.
     The others lead there. Also returns each pair's number in the old model, or -1 if it is new.
     """
     model, members = graph.model, np.flatnonzero(graph.any(inside))
@@ -148,7 +136,7 @@ def collapse(
     kept = np.flatnonzero(~inside & (model.rewards > -np.inf))
     owners = np.append(root[graph.states[kept]], members)
     order = np.argsort(owners, kind="stable")
-    paid = np.append(rewards[kept], prizes[members] * stops)[order]
+    rewards = np.append(rewards[kept], stop_rewards[members] * stops)[order]
     used = np.append(model.row_numbers()[kept], len(matrix.ending) + np.arange(-n_new, 0))[order]
     first, origins = row_starts(owners, len(root)), np.append(kept, np.full(n_new, -1))[order]
-    return Model(matrix, paid, 1.0, 1, first, None, used, False), origins
+    return Model(matrix, rewards, 1.0, 1, first, None, used, False), origins

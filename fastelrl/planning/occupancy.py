@@ -1,10 +1,10 @@
 """Where a policy spends its time in the long run."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from fastelrl import checks
 from fastelrl._kernels.model import LEAST_ENDING, Matrix, Model
@@ -23,37 +23,36 @@ def stationary(mdp: MDP, policy: ArrayLike) -> Floats:
     Args:
         policy: (S,) actions or (S, A) probabilities.
     """
-    from scipy import sparse
     from scipy.sparse.csgraph import connected_components
 
     checks.instance_of("mdp", mdp, MDP)
     chain, n = chain_of(mdp, checks.numeric_array("policy", policy), 1.0), mdp.n_states
     rows, spread, ending = (part[chain.row_numbers()] for part in sparse_rows(chain))
-    # Two more states, which take no time, stand for a spread and for a new start.
+    # Two more states, which are not counted, stand for a spread and for a new start.
     jumps = sparse.csr_array(np.column_stack([spread, ending * (ending > LEAST_ENDING)]))
-    landings = sparse.csr_array([np.full(n, 1 / n), mdp.initial])
-    steps = sparse.block_array([[rows, jumps], [landings, None]], format="csr")
+    restarts = sparse.csr_array([np.full(n, 1 / n), mdp.initial])
+    steps = sparse.block_array([[rows, jumps], [restarts, None]], format="csr")
     steps.eliminate_zeros()
     steps.sum_duplicates()
 
     _, labels = connected_components(steps, connection="strong")
     sources, targets = steps.nonzero()
-    passing = np.isin(labels, labels[sources[labels[sources] != labels[targets]]])
+    transient = np.isin(labels, labels[sources[labels[sources] != labels[targets]]])
     arrivals = np.pad(mdp.initial, (0, 2))
-    closed, classes = np.unique(labels[~passing], return_inverse=True)
+    closed, classes = np.unique(labels[~transient], return_inverse=True)
     if len(closed) > 1:
-        visits = _balance(steps[passing][:, passing], arrivals[passing], None)
-        arrivals += visits @ steps[passing]
-    weights = np.bincount(classes, arrivals[~passing]) if len(closed) > 1 else np.ones(1)
+        visits = _balance(steps[transient][:, transient], arrivals[transient], None)
+        arrivals += visits @ steps[transient]
+    weights = np.bincount(classes, arrivals[~transient]) if len(closed) > 1 else np.ones(1)
     shares = np.zeros(n + 2)
-    shares[~passing] = _balance(steps[~passing][:, ~passing], np.zeros(len(classes)), classes)
+    shares[~transient] = _balance(steps[~transient][:, ~transient], np.zeros(len(classes)), classes)
     shares[n:] = 0
-    scales = weights / weights.sum() / np.bincount(classes, shares[~passing])
-    shares[~passing] *= scales[classes]
+    scales = weights / weights.sum() / np.bincount(classes, shares[~transient])
+    shares[~transient] *= scales[classes]
     return shares[:n]
 
 
-def _balance(steps: Any, inflow: Floats, classes: np.ndarray | None) -> Floats:
+def _balance(steps: sparse.csr_array, inflow: Floats, classes: np.ndarray | None) -> Floats:
     """x = inflow + x steps, by Newton steps. Given closed classes, x sums to 1 over each."""
     back, only = steps.T.tocsr(), np.arange(len(inflow), dtype=np.int32)
     matrix = Matrix(back.data, back.indptr, back.indices, ending=1 - back.sum(axis=1))

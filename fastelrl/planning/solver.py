@@ -2,7 +2,6 @@
 
 import warnings
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,14 +10,15 @@ from fastelrl import checks
 from fastelrl._kernels.model import Model
 from fastelrl._kernels.planning.bellman import q_of
 from fastelrl._kernels.planning.iterate import induct
-from fastelrl.checks import Floats
-from fastelrl.mdp.model import MDP, tabulate
+from fastelrl.checks import Flags, Floats
+from fastelrl.mdp.compact import tabulate
+from fastelrl.mdp.model import MDP
 from fastelrl.planning import discounted, episodic
 from fastelrl.planning.solution import Solution
 
 _METHODS = ("auto", "value_iteration", "policy_iteration", "gauss_seidel")
 _RELATIVE_TOL = 1e-7  # of the rewards' scale
-_SOUND = 1e-3  # of the largest value
+_NEGLIGIBLE = 1e-3  # of the largest value
 
 
 def solve(
@@ -87,7 +87,9 @@ def plan(
         values, policy, bound, n_iter = discounted.solve(model, method, start, wanted, max_iter)
     else:
         values, policy, bound, n_iter = episodic.solve(model, start, wanted, max_iter)
-    converged = bound <= wanted or (not tol and n_iter < max_iter and bool(is_sound(values, bound)))
+    converged = bound <= wanted or (
+        not tol and n_iter < max_iter and bool(is_negligible(values, bound))
+    )
     find_q_values = partial(q_table, model, values.copy())
     return Solution(values, model.actions_of(policy), converged, bound, n_iter, find_q_values)
 
@@ -96,9 +98,9 @@ def q_table(model: Model, values: Floats) -> Floats:
     return tabulate(model, q_of(model, values), -np.inf)
 
 
-def is_sound(values: Floats, bound: float | Floats) -> Any:
+def is_negligible(values: Floats, bound: float | Floats) -> np.bool_ | Flags:
     """Whether an error that rounding has left is too small to mention, where no `tol` was given."""
-    return bound <= _SOUND * np.abs(values).max(axis=-1, initial=1e-200)
+    return bound <= _NEGLIGIBLE * np.abs(values).max(axis=-1, initial=1e-200)
 
 
 def warn_of_error(bound: float, tol: float | None, reason: str) -> None:

@@ -138,7 +138,7 @@ cdef inline void bound_error(
 
 
 cdef inline Extent centre(const Arrays* m, double* v) noexcept nogil:
-    """Where nothing ends, a constant added to v changes only the rounding, so take it away."""
+    """Where nothing ends, a constant added to v only adds rounding, so it is removed."""
     cdef Extent values = extent(v, NULL, m.n_states)
     cdef double middle = (values.high + values.low) / 2
     cdef Py_ssize_t s

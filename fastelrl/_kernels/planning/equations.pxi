@@ -80,7 +80,8 @@ cdef inline void pack(Equations* system, Arrays* m, floating* vectors, Py_ssize_
         while at < system.starts[<size_t>i // SLICE + 1]:
             weights[at], at = 0, at + SLICE
             scalar()
-    vectors[INVERSE_DIAGONAL * system.size + i] = 1 / max(1 - m.gamma * self_loop, 1e-3) if self_loop else 1
+    cdef double inverse = 1 / max(1 - m.gamma * self_loop, 1e-3) if self_loop else 1
+    vectors[INVERSE_DIAGONAL * system.size + i] = inverse
     if m.spread != NULL:
         vectors[SPREAD * system.size + i] = m.gamma * m.spread[row]
 

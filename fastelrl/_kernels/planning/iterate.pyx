@@ -1,4 +1,4 @@
-"""Repeated backups of changing values, which skip the pairs that cannot win."""
+"""Repeated backups of changing values, which skip the pairs that an upper bound rules out."""
 
 import numpy as np
 
@@ -29,20 +29,20 @@ cdef struct Workspace:
     int32_t* policy
     Py_ssize_t n_changed
     Extent values
-    double* q  # of one block
+    double* q  # of one chunk
     double* products  # of each row, where rows are shared
     # No action value has risen by more than gamma times the largest rise in v. So with `drift`
-    # the sum of those, ceiling[pair] + drift bounds the pair's value without reading its row.
+    # the sum of those, upper[pair] + drift bounds the pair's value without reading its row.
     double* upper  # NULL where rows are too short to be worth skipping
     double* previous  # v at the last backup
-    int32_t* listed  # the pairs of one block that have to be read
+    int32_t* listed  # the pairs of one chunk that have to be read
     double drift
     double margin  # for the rounding in that sum
     double mean, deviation  # of v: its mean, and its Euclidean distance from that
 
 
 cdef class Iterate:
-    """Values on their way to the optimum. Change `values` in place, then call `back_up`."""
+    """The current values, and their backup. Change `values` in place, then call `back_up`."""
 
     cdef Model model
     cdef Workspace space
@@ -128,7 +128,7 @@ cdef class Iterate:
 def induct(Model model, values, Py_ssize_t steps, actions=None):
     """Backward induction in place. Fills in any (steps, S) actions, and bounds the rounding."""
     cdef Iterate iterate = Iterate(model, None, 0, 0)
-    cdef Arrays arrays = model.m  # which the compiler knows that no store changes
+    cdef Arrays arrays = model.m  # a copy, which the compiler may keep in registers
     cdef const Arrays* m = &arrays
     cdef Workspace* space = &iterate.space
     cdef Py_ssize_t* chosen = <Py_ssize_t*>data_of(actions)
@@ -206,7 +206,7 @@ cdef inline void raise_upper_bounds(const Arrays* m, Workspace* space) noexcept 
 
 
 cdef inline void tighten(const Arrays* m, Workspace* space, Py_ssize_t pair) noexcept nogil:
-    """Lowers a ceiling by Cauchy-Schwarz: p v <= sum(p) mean(v) + |p - mean(p)| |v - mean(v)|."""
+    """Lowers `upper` by Cauchy-Schwarz: p v <= sum(p) mean(v) + |p - mean(p)| |v - mean(v)|."""
     cdef double mass = 1 - ending_of(m, row_of(m, pair)), q
     cdef double unevenness = m.squares[row_of(m, pair)] * (1 + 1e-9) - mass * mass / m.n_states
     q = mass * space.mean + sqrt(max(unevenness, 0.0)) * space.deviation
@@ -218,7 +218,7 @@ cdef inline void tighten(const Arrays* m, Workspace* space, Py_ssize_t pair) noe
 cdef wide_int back_up_candidates(
     const Arrays* model, Workspace* space, Py_ssize_t first, Py_ssize_t stop, double mean
 ) noexcept nogil:
-    """Reads the policy's rows, and then those that might beat them. Returns how many might."""
+    """Reads the policy's rows, then those whose bounds are higher. Returns their number."""
     cdef Arrays m = model[0]
     cdef double* upper = space.upper
     cdef int32_t* listed = space.listed
@@ -255,7 +255,7 @@ cdef wide_int back_up_candidates(
 
 
 cdef void back_up(const Arrays* m, Workspace* space) noexcept nogil:
-    """Where rows are short and rivals are many, reading every row in turn is quicker."""
+    """Reads every row where the bounds rule out too few, and tries them again every 16 chunks."""
     cdef double mean = spread_value(m, space.v)
     cdef Py_ssize_t first = 0, stop = 0, pair, start, n, n_read, n_chunks = 0
     cdef bint reads_all = False

@@ -8,5 +8,13 @@ class PolicySystem:
     n_passes: int
     n_entries: int
     def __init__(self, model: Model, allow_float32: bool) -> None: ...
-    def solve(self, policy: NDArray, target: NDArray, values: NDArray, *limits: float) -> None: ...
+    def solve(
+        self,
+        policy: NDArray,
+        target: NDArray,
+        values: NDArray,
+        goal: float,
+        max_passes: int,
+        slow: float,
+    ) -> None: ...
     def add_to(self, values: NDArray) -> float: ...

@@ -153,11 +153,13 @@ cdef int relax(
 
 
 cdef inline void symmetric_sweep(
-    Equations* system, const floating* vectors, floating* x, double forcing, double constant, double mean
+    Equations* system, const floating* vectors, floating* x, double forcing, double constant,
+    double mean,
 ) noexcept nogil:
+    cdef floating* in_place = NULL
     cdef bint backwards
     for backwards in range(2):
-        sweep(system, vectors, x, <floating*>NULL, forcing, constant, mean, 0, system.size, backwards)
+        sweep(system, vectors, x, in_place, forcing, constant, mean, 0, system.size, backwards)
         system.n_passes += 1
 
 

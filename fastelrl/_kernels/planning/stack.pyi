@@ -1,5 +1,14 @@
-from typing import Any
+from numpy.typing import NDArray
+
+from fastelrl._kernels.model import Model
 
 N_SHARED: int
 
-def solve(stack: Any, shared: Any, part: slice, horizon: int, *tuples: tuple) -> None: ...
+def solve(
+    arrays: object,
+    shared: Model | None,
+    part: slice,
+    horizon: int,
+    limits: tuple[float, float, float, float],
+    results: tuple[NDArray, ...],
+) -> None: ...

@@ -25,9 +25,9 @@ cdef struct Predecessor:  # in a linked list
 
 
 cdef struct Segment:
-    Py_ssize_t listed  # where the list of the blocks that it reads begins
-    Py_ssize_t reader  # 1 + the last block that has listed it
-    Py_ssize_t swept_at, changed_at  # in turns
+    Py_ssize_t listed  # where the list of the segments that it reads begins
+    Py_ssize_t reader  # 1 + the last segment that has listed it
+    Py_ssize_t swept_at, changed_at  # counted in segments visited
     double change  # since then
 
 
@@ -42,14 +42,16 @@ cdef struct Packed:
 
 
 def order_from_goals(Model model):
-    """The states by fewest steps to one of best outlook, the most steps, and the worst outlook.
+    """The states by fewest steps to a goal, the most such steps, and the least steady value.
 
-    A state's outlook is the most that its reward would sum to if every step were like it. States
-    that reach no best one follow, ordered in the same way from the lowest of them.
+    A state's steady value is the most that its reward would sum to if repeated for ever, and goals
+    have the highest. States that reach no goal follow, ordered by steps to the lowest of them.
+    With SciPy's csgraph, a solve takes 1.6 times as long at 900 states, and 1.2 at 40,000.
     """
     cdef const Arrays* m = &model.m
     cdef Py_ssize_t n = m.n_states, s, pair, row, i, link, n_links = 0, head, tail, level_end
     cdef Py_ssize_t depth = 0, deepest = 0, unseen = 0
+    cdef double steady
     steady_values, result = np.full(n, -INFINITY), empty_ints(n)
     storage, scratch = empty(<Py_ssize_t>(m.mean_row * m.n_pairs) + 1), np.full(2 * n, -1, np.int32)
     cdef double* steady_value = doubles(steady_values)
@@ -60,7 +62,8 @@ def order_from_goals(Model model):
     for s in range(n):
         for pair in range(first_pair(m, s), first_pair(m, s + 1)):
             row = row_of(m, pair)
-            steady_value[s] = max(steady_value[s], m.rewards[pair] / (1 - m.gamma * (1 - ending_of(m, row))))
+            steady = m.rewards[pair] / (1 - m.gamma * (1 - ending_of(m, row)))
+            steady_value[s] = max(steady_value[s], steady)
             for i in range(m.indptr[row], m.indptr[row + 1]):
                 if latest[m.indices[i]] != s:
                     links[n_links] = Predecessor(s, first[m.indices[i]])
@@ -84,7 +87,7 @@ def order_from_goals(Model model):
 
 
 cdef class Sweeps:
-    """It copies the model in the given order, so that a sweep reads memory in a straight line."""
+    """It copies the model in the given order, so that a sweep reads memory sequentially."""
 
     cdef Model model
     cdef Packed packed
@@ -128,26 +131,28 @@ cdef class Sweeps:
         return result
 
     def run(self, values, double threshold, double budget, double patience):
-        """Sweeps in place until nothing moves by `threshold`, and returns whether that was reached.
+        """Sweeps in place until nothing changes by `threshold`, and returns whether it got so far.
 
-        Blocks whose successors have not moved are skipped. It gives up when `budget` full sweeps'
-        work is spent, or `patience` of them go by without an advance of the front, behind which
-        little moves any more.
+        Segments whose successors have not changed are skipped. It stops when `budget` full sweeps'
+        work is spent, or `patience` of them pass without an advance of the front: the first
+        segment that still changes much.
         """
         cdef Packed* p = &self.packed
-        cdef Py_ssize_t n = len(values), n_segments = (n + SEGMENT - 1) // SEGMENT, i, segment, k, stop
+        cdef Py_ssize_t n = len(values), n_segments = (n + SEGMENT - 1) // SEGMENT
+        cdef Py_ssize_t i, segment, k, stop, per_segment = p.starts[p.first[n]] // n_segments
         cdef Py_ssize_t n_swept = 1, n_passes = 0, now = 0, front, last_front = 0, work = 0
         cdef double spent = 0, advanced_at = 0, change, most = 0, significant
         ordered = np.append(values.take(self.order), 0)
         storage = np.zeros((n_segments + 1, sizeof(Segment)), np.uint8)
         listed = empty_ints(min(p.starts[p.first[n]], n_segments * (n_segments + 1)) + 1)
         cdef double* v = doubles(ordered)
-        cdef Segment* segments = <Segment*>data_of(storage)  # the last stands for the mean
+        cdef Segment* segments = <Segment*>data_of(storage)  # the last is the mean's
         cdef int32_t* sources = ints(listed)
         with nogil:
             list_sources(p, n, segments, sources)
             while n_swept and spent < min(budget, advanced_at + patience):
-                n_passes, n_swept, front, significant, most = n_passes + 1, 0, n_segments, most / 8, 0
+                n_passes, n_swept, front = n_passes + 1, 0, n_segments
+                significant, most = most / 8, 0
                 change, v[n] = v[n], spread_value(&self.model.m, v)
                 record_change(segments + n_segments, fabs(v[n] - change), threshold, now)
                 for i in range(n_segments):
@@ -159,19 +164,22 @@ cdef class Sweeps:
                         k = segment * SEGMENT
                         change = sweep(p, v, k, min(n, k + SEGMENT), n_passes % PERIOD == 0)
                         record_change(segments + segment, change, threshold, now)
-                        n_swept, most, segments[segment].swept_at = n_swept + 1, max(most, change), now
+                        n_swept, most = n_swept + 1, max(most, change)
+                        segments[segment].swept_at = now
                         front = min(front, segment) if change >= significant else front
-                # Passes that can skip nothing are seldom the way: most likely there is no goal.
+                # A pass that skips nothing counts double: the model probably has no goal.
                 advanced_at -= n_swept == n_segments
                 spent += n_swept / <double>n_segments + 0.01
                 if last_front + n_segments // 100 < front < n_segments:
                     last_front, advanced_at = front, spent
-                check_interrupt(&work, 2 * n_swept * (p.starts[p.first[n]] // n_segments) + n_segments + 100)
+                check_interrupt(&work, 2 * n_swept * per_segment + n_segments + 100)
         values[self.order] = ordered[:n]
         return n_swept == 0
 
 
-cdef inline void record_change(Segment* segment, double change, double threshold, Py_ssize_t now) noexcept nogil:
+cdef inline void record_change(
+    Segment* segment, double change, double threshold, Py_ssize_t now
+) noexcept nogil:
     segment.change += change
     if segment.change > threshold:
         segment.change, segment.changed_at = 0, now
