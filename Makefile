@@ -1,54 +1,69 @@
 PYTHON ?= python3
 VENV ?= .venv
-BIN = $(VENV)/bin
+BIN = $(abspath $(VENV))/bin
 KERNELS = $(shell find fastelrl/_kernels -name '*.pyx' -o -name '*.px[di]')
+# The tests' matrices are small, so they run in several processes with one BLAS thread each.
+PYTEST = OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
+# Copies the working tree to build/NAME and enters it, for a build with other settings.
+in_copy = rm -rf build/$1 && mkdir -p build/$1 \
+	&& git ls-files -co --exclude-standard | tar -cT - | tar -xC build/$1 \
+	&& cd build/$1 && export PYTHONPATH=$$PWD
 
-.PHONY: demo test lint test-checked test-lowest test-install bench peers
+.PHONY: demo test test-slow lint test-checked test-sanitized test-lowest test-install bench peers
 
-demo: $(VENV)/installed
+demo: $(VENV)/with-plot
 	$(BIN)/fastelrl reproduce --out results
 
-# The tests' matrices are small, and BLAS threads that spin slow a busy machine.
-test: $(VENV)/installed
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest
+test: $(VENV)/with-test
+	$(PYTEST) -m "not slow"
 
-lint: $(VENV)/installed
+test-slow: $(VENV)/with-test
+	$(PYTEST) -m slow
+
+lint: $(VENV)/with-test $(VENV)/with-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 
-# The tests again, in a copy built with index checks in Cython and Numba, and with more examples.
-test-checked: $(VENV)/installed
-	rm -rf build/checked && mkdir -p build/checked
-	git ls-files -co --exclude-standard | tar -cT - | tar -xC build/checked
-	cd build/checked && export PYTHONPATH=. FASTELRL_BOUNDSCHECK=1 NUMBA_BOUNDSCHECK=1 \
-	&& $(abspath $(BIN))/python setup.py -q build_ext --inplace \
-	&& $(abspath $(BIN))/python -m pytest --hypothesis-profile thorough
+# With index checks in Cython and Numba, and with more examples.
+test-checked: $(VENV)/with-test
+	$(call in_copy,checked) FASTELRL_BOUNDSCHECK=1 NUMBA_BOUNDSCHECK=1 \
+	&& $(BIN)/python setup.py -q build_ext --inplace \
+	&& $(PYTEST) -m "not slow" --hypothesis-profile thorough
 
-# The tests in a copy that is built and run with the lowest versions that pyproject.toml allows.
+# Under GCC's AddressSanitizer, which also checks the kernels that use pointers.
+test-sanitized: $(VENV)/with-test
+	$(call in_copy,sanitized) ASAN_OPTIONS=detect_leaks=0 \
+	&& CC="gcc -fsanitize=address" $(BIN)/python setup.py -q build_ext --inplace \
+	&& LD_PRELOAD=$$(gcc -print-file-name=libasan.so) $(PYTEST) -m "not slow" \
+		tests/planning tests/mdp tests/ella tests/lifelong/test_mbelrl.py
+
+# Built and run with the lowest versions that pyproject.toml allows.
+test-lowest: BIN = .venv/bin
 test-lowest:
-	rm -rf build/lowest && mkdir -p build/lowest
-	git ls-files -co --exclude-standard | tar -cT - | tar -xC build/lowest
-	cd build/lowest && $(PYTHON) -m venv .venv && .venv/bin/pip install --quiet uv \
-	&& .venv/bin/uv pip install --quiet --python .venv --resolution lowest-direct \
+	$(call in_copy,lowest) && $(PYTHON) -m venv .venv && $(BIN)/pip install --quiet uv \
+	&& $(BIN)/uv pip install --quiet --python .venv --resolution lowest-direct \
 		--upgrade --requirement pyproject.toml --extra test \
-	&& .venv/bin/python setup.py -q build_ext --inplace \
-	&& PYTHONPATH=. OPENBLAS_NUM_THREADS=1 .venv/bin/python -m pytest
+	&& $(BIN)/python setup.py -q build_ext --inplace \
+	&& $(PYTEST)
 
-test-install: $(VENV)/installed
-	bash tests/install.sh $(abspath $(BIN))/python
+test-install: $(VENV)/with-test
+	bash tests/install.sh $(BIN)/python
 
-bench: $(VENV)/installed-bench
+bench: $(VENV)/with-bench
 	$(BIN)/pytest benchmarks
 
-peers: $(VENV)/installed-bench
+peers: $(VENV)/with-bench
 	$(BIN)/python -m benchmarks.peers --write docs/performance.md $(if $(DATA),--data $(DATA))
 
-$(VENV)/installed: pyproject.toml setup.py $(KERNELS)
-	test -d $(VENV) || $(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --quiet --editable ".[test,lint]"
-	touch $@
+$(VENV)/compiled: pyproject.toml setup.py $(KERNELS)
+	@test -d $(VENV) || { echo "Creating $(VENV)"; $(PYTHON) -m venv $(VENV); }
+	@echo "Compiling the kernels and installing what they depend on, which takes about a minute"
+	@$(BIN)/pip install --quiet --editable .
+	@touch $@
 
-$(VENV)/installed-bench: $(VENV)/installed
-	$(BIN)/pip install --quiet --editable ".[bench]"
-	touch $@
+# Adds an extra of pyproject.toml to the installed package, which is not compiled again.
+$(VENV)/with-%: $(VENV)/compiled
+	@echo "Installing the extra '$*'"
+	@$(BIN)/pip install --quiet "fastelrl[$*]"
+	@touch $@
