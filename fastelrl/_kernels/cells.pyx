@@ -53,15 +53,18 @@ cdef struct LogColumns:
     uint32_t n_actions
 
 
-cdef wide_int write_keys(LogColumns rows, Py_ssize_t start, Py_ssize_t n, uint64_t* keys) noexcept nogil:
+cdef wide_int write_keys(
+    LogColumns rows, Py_ssize_t start, Py_ssize_t n, uint64_t* keys
+) noexcept nogil:
     """pair * (S + 1) + outcome + 1 for n rows. False if an index is out of range."""
     cdef Py_ssize_t i
-    cdef uint32_t state, action, successor, outside = 0
+    cdef uint32_t state, action, pair, successor, outside = 0
     for i in range(start, start + n):
         state, action, successor = rows.state[i], rows.action[i], rows.next_state[i]
         outside |= (max(state, successor) >= rows.n_states) | (action >= rows.n_actions)
         successor = (successor + 1) * (rows.terminated[i] == 0)
-        keys[i - start] = <uint64_t>(state * rows.n_actions + action) * (rows.n_states + 1) + successor
+        pair = state * rows.n_actions + action
+        keys[i - start] = <uint64_t>pair * (rows.n_states + 1) + successor
     return outside == 0
 
 

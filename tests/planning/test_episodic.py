@@ -224,7 +224,7 @@ def test_random_models_match_a_linear_programme(kind, n_states, n_actions, seed)
 
 
 @given(st.integers(0, 9999))
-def test_unpaid_loops_and_ties_match_the_best_of_all_policies(seed):
+def test_loops_without_rewards_and_ties_match_the_best_of_all_policies(seed):
     rng = np.random.default_rng(seed)
     outcomes = np.eye(5)[rng.integers(5, size=(2, 4, 2))].mean(axis=0)
     rewards = -1.0 * rng.integers(2, size=(4, 2)) + 4 * outcomes[..., 4] * (outcomes[..., 4] == 1)
