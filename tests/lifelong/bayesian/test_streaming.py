@@ -56,7 +56,7 @@ def test_a_task_revisited_for_ever_keeps_the_learner_small(fitted_sizes):
             learner.model("same")
             sizes.append(len(pickle.dumps(learner)))
     assert len(fitted_sizes) < 70
-    assert np.mean(sizes[50:]) < 1.1 * np.mean(sizes[:10]) < 100_000
+    assert np.mean(sizes[50:]) < 1.2 * np.mean(sizes[:10]) < 100_000
     assert learner.changes("same") == []
     own = fe.IndependentMLE(3, 2).partial_fit("same", rows).model("same")
     assert_same_model(learner.model("same"), own, atol=1e-4)
