@@ -63,6 +63,7 @@ class Guided(Recorder):
         self._guide, self._available, self._random_state = guide, available, random_state
         self._tries = guide.tries.reshape(-1, guide.policy.shape[2])
         self._pick = single_step("choose")
+        self._masked_rows: dict[tuple[int, int], tuple] = {}
 
     def choose(self, episode: int, step: int, stage: int, state: int, mask: Flags | None) -> int:
         (policy, greedy, _, by_step), was_stale = self._guide, self.is_stale
@@ -83,8 +84,12 @@ class Guided(Recorder):
         layer = step if by_step else stage
         if mask is None:
             return self._pick(policy, self._random_state, greedy, layer, state)
-        row = masked(policy[layer % len(policy), state], greedy, mask)
-        return self._pick(row[None, None], self._random_state, greedy, 0, 0)
+        place = layer % len(policy), state
+        last, row = self._masked_rows.get(place, (None, None))
+        if last is not mask:
+            row = masked(policy[place], greedy, mask)[None, None]
+            self._masked_rows[place] = mask, row
+        return self._pick(row, self._random_state, greedy, 0, 0)
 
 
 class Trainee(Actor):
