@@ -38,6 +38,7 @@ _NUMBER_TYPES = frozenset({float, int, np.float64, np.float32, np.int64, np.int3
 
 @cache
 def _single() -> Any:
+    """Importing the kernels loads Numba, so it waits until they are needed."""
     from fastelrl._kernels.stepping import single
 
     return single
@@ -197,26 +198,14 @@ class EQLearner(Agent):
             ):
                 learned = False
             elif self.share_experience and self._n_stages > 1:
-                step = (
-                    start,
-                    index(state),
-                    index(action),
-                    reward,
-                    index(next_state),
-                    end,
-                    terminated,
-                )
-                learned = task is not None and self._share_step(step, task)
+                step = start, index(state), index(action), reward, index(next_state), end
+                learned = task is not None and self._share_step(step, terminated, task)
             else:
                 ask, answers = self._updating
                 ask(start, state, action, reward, next_state, end, terminated)
                 learned = next(answers)
-        except (
-            TypeError,
-            OverflowError,
-            struct.error,
-        ):  # Arrays, or a mistake that `_replay` names.
-            learned = False
+        except (TypeError, OverflowError, struct.error):
+            learned = False  # Arrays, or a mistake that `_replay` will name.
         if not learned:
             self._replay((stage, state, action, reward, next_state, next_stage, terminated), task)
         elif terminated or next_stage == self._stage_limit:
@@ -229,8 +218,6 @@ class EQLearner(Agent):
     @property
     def _shares(self) -> bool:
         return bool(self.share_experience) and self._n_stages > 1
-
-    # These load Numba and a kernel when they are first read.
 
     @cached_property
     def _acting(self) -> tuple[Callable[..., None], Iterator[int]]:
@@ -247,9 +234,9 @@ class EQLearner(Agent):
             or (stage, next_stage) in self._handovers
         )
 
-    def _share_step(self, step: tuple, task: CompositeTask) -> bool:
+    def _share_step(self, step: tuple, terminated: bool, task: CompositeTask) -> bool:
         """The quick way for one valid step; anything else is left to `_replay`."""
-        stage, state, action, reward, next_state, next_stage, terminated = step
+        stage, state, action, reward, next_state, next_stage = step
         expected, paid, done = task.advance(stage, state, action, next_state)
         reward = float(reward) - paid
         if not (

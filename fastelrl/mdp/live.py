@@ -12,6 +12,7 @@ from fastelrl.mdp.gym import Environment
 from fastelrl.mdp.runs import UNLIMITED, Budget, Referee, Run
 
 _NO_VERDICTS = np.zeros(1, VERDICT)
+_NO_SHORTCUT: Any = None, None
 _ROWS_AT_ONCE = 2**14
 _N_SEEDS = 2**31  # Some generators, such as NumPy's RandomState, take no large seed.
 
@@ -61,7 +62,7 @@ class LiveRun(Run):
         """
         environment, referee, log = self._environment, self._referee, episodes.log
         env_step, decode, codes = environment.env.step, environment.decode, environment.codes
-        ask, actions = (actor.shortcut() if referee is None else None) or (None, iter(()))
+        ask, actions = (actor.shortcut() if referee is None else None) or _NO_SHORTCUT
         counts_world, verdicts = referee is None or referee.world_rewards, _NO_VERDICTS
         episode, step, stage, state, total = episodes.cursor.item()
         mask, left, seeds_each = self._mask, n_steps, self._budget.is_limited
@@ -75,17 +76,18 @@ class LiveRun(Run):
                 action = actor.choose(episode, step, stage, state, mask)
                 if action == UNDECIDED:
                     break
-                first, last, key = step, min(episodes.max_steps, step + left), environment.key
-                while True:
+                first, key = step, environment.key
+                last = min(episodes.max_steps, step + left) if ask else step + 1
+                for step in range(first + 1, last + 1):
                     seen, reward, ends, cut, info = env_step(decode(action) if decode else action)
-                    reward, step = float(reward), step + 1
+                    reward = float(reward)
                     if not lowest <= reward <= highest:
                         raise ValueError(f"env paid a reward of {reward} for action {action}")
                     try:
                         after = codes[key(seen) if key else seen]
                     except (LookupError, TypeError):
                         after, key = environment.state_of(seen), environment.key
-                    if ends or cut or step == last or not ask or (info and "action_mask" in info):
+                    if ends or cut or step == last or (info and "action_mask" in info):
                         break
                     ask(state, action, reward, after)
                     action, state, total = next(actions), after, total + reward

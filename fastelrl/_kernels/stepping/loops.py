@@ -181,16 +181,17 @@ def _trainer(fixed_actions: int, certain: bool, share: bool, has_decay: bool) ->
         seed, cursor, settings = random_state[0], episodes.cursor[0], borrow(learning.settings)
         events, verdicts = borrow(rules.events), borrow(rules.verdicts)
         n_stages, first = rules.verdicts.shape[1], episodes.count - len(learning.alpha)
+        steps_at_last = settings[STEPS] + n_steps
         while n_steps and cursor.episode < episodes.count:
             seed, stage, state, total = _resume(table, episodes, seed)
             settings[ALPHA] = learning.alpha[cursor.episode - first]
             settings[EPSILON] = learning.epsilon[cursor.episode - first]
             agent = unpack(learning.tables, settings, fixed_actions, has_decay)
             left = allowed = min(episodes.max_steps - cursor.step, n_steps)
-            steps_at_last, done = settings[STEPS] + allowed, False
+            n_steps, done = n_steps - allowed, False
             while left:
                 if has_decay:
-                    settings[STEPS] = steps_at_last - left
+                    settings[STEPS] = steps_at_last - n_steps - left
                 left -= 1
                 seed, action = act(agent, stage, state, seed)
                 pair = state * agent.n_actions + action
@@ -210,9 +211,9 @@ def _trainer(fixed_actions: int, certain: bool, share: bool, has_decay: bool) ->
                 stage, total = verdict.next_stage, total + reward
                 if done:
                     break
-            n_steps, settings[STEPS] = n_steps - (allowed - left), steps_at_last - left
+            n_steps += left
             _pause(episodes, allowed - left, stage, state, total, done)
-        random_state[0] = seed
+        random_state[0], settings[STEPS] = seed, steps_at_last - n_steps
         return n_steps
 
     train.__qualname__ = f"train_{fixed_actions}_{certain}_{share}_{has_decay}"  # Its cache file.
