@@ -2,7 +2,7 @@
 
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, NamedTuple, Protocol, Self
 from weakref import WeakKeyDictionary
 
@@ -51,13 +51,17 @@ class Budget(NamedTuple):
         """From a user's arguments."""
         if episodes is None and steps is None:
             raise TypeError("give episodes or steps, to say how long the run is")
-        limits = [
-            UNLIMITED if given is None else checks.whole_number(name, given, 0, UNLIMITED - 1)
-            for name, given in (("episodes", episodes), ("steps", steps))
-        ]
-        if steps is None:
-            checks.require_memory(22 * limits[0], f"the history of {limits[0]:,} episodes")
-        return cls(checks.whole_number("max_steps", max_steps, maximum=UNLIMITED), *limits)
+        if episodes is not None:
+            episodes = checks.whole_number("episodes", episodes, 0, UNLIMITED - 1)
+        if steps is not None:
+            steps = checks.whole_number("steps", steps, 0, UNLIMITED - 1)
+        elif episodes:
+            checks.require_memory(22 * episodes, "the history of that many episodes")
+        return cls(
+            checks.whole_number("max_steps", max_steps, maximum=UNLIMITED),
+            UNLIMITED if episodes is None else episodes,
+            UNLIMITED if steps is None else steps,
+        )
 
     @property
     def is_limited(self) -> bool:
@@ -84,7 +88,6 @@ def steps_per_call(values_per_step: int) -> int:
 
 
 def _blank_log(size: int) -> Log:
-    checks.require_memory(22 * size, f"the history of {size:,} episodes")
     return Log(*[np.empty(size, kind) for kind in (np.int64, float, bool, np.int32)])
 
 
@@ -138,7 +141,7 @@ class Run(ABC):
 
     @property
     def finished(self) -> bool:
-        return not (self.steps_left and self.episodes_left)
+        return self.steps == self._stop or self.episode == self._budget.episodes
 
     def legs(self, n_steps: int) -> Iterator[None]:
         """Divides the run: each time round, it is `finished` after at most `n_steps` more."""
@@ -172,14 +175,15 @@ class Run(ABC):
     def history(self) -> History:
         """The episodes so far of a run with a limit, and the one that is under way."""
         n_over, step, stage, _, total = self._cursor.item()
-        columns = [column[:n_over] for column in self._log]
+        columns: Iterable[NDArray] = self._log
         if step and self.steps:
-            last = step, total, False, stage
-            columns = [np.append(*both) for both in zip(columns, last, strict=True)]
+            last = zip(columns, (step, total, False, stage), strict=True)
+            columns = [np.append(column[:n_over], entry) for column, entry in last]
         elif n_over < len(self._log.steps) or self._earlier_steps:
-            columns = [column.copy() for column in columns]
+            columns = [column[:n_over].copy() for column in columns]
         steps, returns, terminated, stages = columns
-        steps[:1] -= self._earlier_steps
+        if self._earlier_steps:
+            steps[:1] -= self._earlier_steps
         solved = None if self._referee is None else stages == self._referee.n_stages
         return History(steps, returns, terminated, solved)
 
@@ -272,7 +276,7 @@ class TableRun(Run):
     def train(self, learning: Learning, share: bool) -> None:
         from fastelrl._kernels.stepping import loops
 
-        n_tables, _, n_actions = learning.q.shape
+        _, n_tables, _, n_actions = learning.tables.shape
         kernel = loops.trainer(n_actions, self._table.certain, share, learning.has_decay)
         if self.steps == 0:
             learning.restrict(self.available)
