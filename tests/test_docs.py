@@ -101,6 +101,7 @@ def test_buses_are_replaced_from_some_mileage_on_with_no_holes(monkeypatch, caps
     assert [(150_000 < float(row[2]) < 350_000, row[3]) for row in rows] == [(True, "0")] * 4
 
 
+@pytest.mark.slow
 def test_sharing_helps_the_robots(monkeypatch, capsys, tmp_path):
     output = run_example("robots_lqr.py", monkeypatch, capsys, tmp_path / "cost.png")
     excess = [float(share) for share in re.findall(r"([\d.]+)%", output)]

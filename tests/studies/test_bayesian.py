@@ -13,6 +13,7 @@ def test_spibb_keeps_scarce_pairs_and_gives_the_rest_to_the_best_other():
     np.testing.assert_allclose(policy, [[0, 0.7, 0.1, 0.2]])
 
 
+@pytest.mark.slow
 def test_boosted_trees_find_a_good_plan_from_many_random_rows():
     tasks, shape, _, logs = fleets.draw("lines", 1, 20_000, RANDOM, 0)
     assert fleets.regrets(tasks, boosted_trees(shape, 4, logs, 0.95)) < 0.1

@@ -101,6 +101,7 @@ def skewed(rng, action):
     return rng.lognormal(0, 0.5 + action)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pays", "gain"), [(rare_loss, -0.5), (rare_prize, 0), (skewed, np.exp(9 / 8) - np.exp(1 / 8))]
 )
@@ -111,6 +112,7 @@ def test_intervals_allow_for_heavy_tails(pays, gain):
     assert np.mean([low <= gain <= high for low, high in (r.gain_interval for r in results)]) > 0.7
 
 
+@pytest.mark.slow
 def test_an_action_with_a_rare_large_loss_is_seldom_advised():
     assert np.mean([bandit(10, 200, rare_loss, seed).policy(0) for seed in range(20)]) <= 0.2
 

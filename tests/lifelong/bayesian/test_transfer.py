@@ -35,6 +35,7 @@ def best_baseline_and_ours(family, rows, n_tasks=30, repeats=4):
     return 1 - curves.mean[:-1].max(axis=0), 1 - curves.mean[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "family", [fe.domains.windy, fe.domains.clustered, deterministic, episodic]
 )
@@ -44,6 +45,7 @@ def test_related_tasks_halve_the_regret(family):
     assert ours < best / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [fe.domains.queues, fe.domains.machines, fe.domains.shops])
 def test_fifty_rows_a_task_halve_the_regret_of_pooling_and_of_learning_alone(family):
     learners = [fe.IndependentMLE, fe.PooledMLE, fe.BayesianMBELRL]
@@ -52,6 +54,7 @@ def test_fifty_rows_a_task_halve_the_regret_of_pooling_and_of_learning_alone(fam
     assert ours < min(others) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("family", "n_tasks"),
     [
@@ -164,18 +167,21 @@ def renumbered(logs, new, **labels):
     }
 
 
+@pytest.mark.slow
 def test_columns_that_mean_nothing_cost_nothing():
     tasks, logs = logged(fe.domains.clustered, 30, 100)
     shaped = fe.BayesianMBELRL((3, 4), 3, initial=tasks[0].initial).fit(logs)
     assert regret(shaped, tasks) < regret(unfitted(tasks).fit(logs), tasks) + 0.02
 
 
+@pytest.mark.slow
 def test_columns_cut_the_regret():
     tasks, logs = logged(fe.domains.pumps, 30, 100)
     shaped = fe.BayesianMBELRL((3, 3, 3, 3), 5, initial=tasks[0].initial).fit(logs)
     assert regret(shaped, tasks) < min(0.03, regret(unfitted(tasks).fit(logs), tasks) / 2)
 
 
+@pytest.mark.slow
 def test_tuple_labels_do_as_well_as_a_shape_though_some_states_are_never_met():
     _, logs = logged(fe.domains.pumps, 20, 30)
     met = np.unique([[rows.state, rows.next_state] for rows in logs.values()])
@@ -271,6 +277,7 @@ def test_one_task_s_rare_prize_is_no_other_task_s_penalty():
     assert min(learner.model(task).rewards.min() for task in logs) > -1e-9
 
 
+@pytest.mark.slow
 def test_a_stream_sorted_by_cluster_does_as_well_as_a_batch():
     tasks, logs = logged(fe.domains.clustered, 280, 100)
     in_order = dict(sorted(logs.items(), key=lambda item: tasks[item[0]].rewards[0, 0]))

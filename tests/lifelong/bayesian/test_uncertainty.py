@@ -65,6 +65,7 @@ def test_a_seed_fixes_the_result_and_nothing_changes(world):
     assert pickle.dumps(learner) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["clustered", "unrelated", "windy", "shops", "queues"])
 def test_the_interval_covers_the_plan_s_true_value(name):
     inside = []
