@@ -10,7 +10,15 @@ import inspect
 from pathlib import Path
 
 from benchmarks.studies import fleets
-from benchmarks.studies.bayesian import ablation, costs, practice_logs, published, random_logs
+from benchmarks.studies.bayesian import (
+    ablation,
+    changing_tasks,
+    costs,
+    new_tasks,
+    practice_logs,
+    published,
+    random_logs,
+)
 from benchmarks.studies.bayesian.study import Study
 
 PARTS = {
@@ -25,6 +33,8 @@ PARTS = {
         random_logs.meaningless,
         random_logs.baselines,
         practice_logs.coverage,
+        new_tasks.features,
+        changing_tasks.changes,
         published.wet_chicken,
         published.sepsis,
         published.real_logs,
