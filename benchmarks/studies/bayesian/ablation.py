@@ -24,7 +24,7 @@ WITHOUT = {
         "part.ENTRY_EVIDENCE": np.inf,
     },
     "Caution": {"confidence": None},
-    "The practice as evidence": {"outlook.USUAL_ODDS": 1.0},
+    "The practice as evidence": {"evaluator.USUAL_ODDS": 1.0},
     "Errors of modifiers and new actions": {
         "fitted.MODIFIERS": (0, 0),
         "basis.NEW_ACTION_ROWS": 1e-9,

@@ -46,8 +46,8 @@ def _measure(options, name, lapse, repeat):
 
 
 def features(study):
-    """Goals: after 60 tasks of 200 rows, telling features leave a task with no rows a quarter of its
-    regret; useless ones cost under 0.01; and 80 to 97% of its intervals cover.
+    """Goals: after 60 tasks of 200 rows, telling features leave a task with no rows a quarter of
+    its regret; useless ones cost under 0.01; and 80 to 97% of its intervals cover.
     """
     for lapse in (1.0, 0.05):
         jobs = [(n, lapse, r) for n in study.with_columns for r in range(study.options.repeats)]

@@ -40,8 +40,13 @@ class Basis:
         self.visits = sum_by(cells.pair, cells.n_rows, levels.shape[1] * len(ranks))
         levels = meaningful_levels(levels, cells, len(ranks))
         self.n_tasks, self.n_states, self.n_actions = len(tasks), levels.shape[1], len(ranks)
-        moves, ends = cells.where(cells.outcome != ENDING), cells.where(cells.outcome == ENDING)
-        self.seen, step = np.unique(moves.pair * self.n_states + moves.outcome, False, True)
+        continuing, ends = (
+            cells.where(cells.outcome != ENDING),
+            cells.where(cells.outcome == ENDING),
+        )
+        self.seen, step = np.unique(
+            continuing.pair * self.n_states + continuing.outcome, False, True
+        )
         self.n_errors = N_ERRORS[len(self.seen) > MOST_SUCCESSORS]
         pair, outcome = np.divmod(self.seen, self.n_states)
         state, action = np.divmod(pair, self.n_actions)
@@ -55,22 +60,24 @@ class Basis:
             self.branches.append(branches)
             self.prefixes.append(prefix)
             if len(pair):
-                steps = level[state], action, level[outcome], sum_by(step, moves.n_rows, 0)
+                steps = level[state], action, level[outcome], sum_by(step, continuing.n_rows, 0)
                 self.supports.append(Support(*steps, int(level.max()) + 1, self.n_actions))
-                parts[column] = self._column_part(column, moves, step)
+                parts[column] = self._column_part(column, continuing, step)
         if len(ends.pair):
             pairs, group = np.unique(cells.pair, return_inverse=True)
             steps_, slot = self.space.endings(pairs), 2 * group + (cells.outcome == ENDING)
             parts["endings"] = _choices(steps_, effects.of_ending(n_columns), cells, slot)
         if has_rewards and len(pair):
             candidates, steps_ = effects.of_reward(n_columns), self.space.steps(pair, outcome)
-            parts["rewards"], self.units["rewards"] = _payments(steps_, candidates, moves, step)
+            parts["rewards"], self.units["rewards"] = _payments(
+                steps_, candidates, continuing, step
+            )
         if has_rewards and len(ends.pair):
             pairs, group = np.unique(ends.pair, return_inverse=True)
             steps_ = self.space.steps(pairs, pairs // self.n_actions)
             paid = _payments(steps_, effects.of_pair(n_columns), ends, group)
             parts["last rewards"], self.units["last rewards"] = paid
-        del cells, moves, ends, step, pair, outcome, state, action  # these may be large
+        del cells, continuing, ends, step, pair, outcome, state, action  # these may be large
         self.fit = fit(list(parts.values()), len(tasks), max_rank)
         self.parts = {
             name: Fitted(part, n, self.n_errors) for n, (name, part) in enumerate(parts.items())
@@ -95,7 +102,7 @@ class Basis:
         counts = started if restarts else visited
         return bool(restarts), counts / counts.sum()
 
-    def doubts(self, rewards: str) -> tuple[Table, ...]:
+    def extra_errors(self, rewards: str) -> tuple[Table, ...]:
         """Errors that this part's posterior lacks: its lotteries', and one for each action with few
         rows, since rewards that are nearly free of noise would make those look like proof."""
         units, n_rows = self.units[rewards], self.visits.reshape(-1, self.n_actions).sum(axis=0)
@@ -111,7 +118,7 @@ class Basis:
     def covered(self, cells: Cells) -> Flags:
         return np.where(cells["outcome"] == ENDING, "endings" in self.parts, 0 in self.parts)
 
-    def _column_part(self, column: int, moves: Stack, step: Places) -> Part:
+    def _column_part(self, column: int, continuing: Stack, step: Places) -> Part:
         levels, (pair, outcome) = self.space.levels, np.divmod(self.seen, self.n_states)
         state, action = np.divmod(pair, self.n_actions)
         contexts = pair * self.n_states + self.prefixes[column][outcome]
@@ -124,7 +131,7 @@ class Basis:
         )
         keys = owner * self.n_states + onward
         slot = keys.searchsorted(group * self.n_states + levels[column, outcome])
-        return _choices(steps, effects.of_column(column, len(levels)), moves, slot[step])
+        return _choices(steps, effects.of_column(column, len(levels)), continuing, slot[step])
 
 
 def _choices(steps: Steps, candidates: Iterable[Effect], cells: Stack, slot: Places) -> Part:

@@ -7,7 +7,7 @@ from fastelrl._kernels.choices import dirichlet_multinomial, softmax
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.indexing import Places, spans
 from fastelrl.lifelong.bayesian.latents import Term
-from fastelrl.lifelong.bayesian.layout import Slots
+from fastelrl.lifelong.bayesian.layout import PartSlots
 from fastelrl.lifelong.bayesian.likelihoods import Choices, Payments
 from fastelrl.lifelong.bayesian.stack import Stack
 from fastelrl.lifelong.bayesian.units import Units, reward_bounds
@@ -19,27 +19,27 @@ class Chances:
 
     cell_evidence = 0.0
 
-    def __init__(self, slots: Slots, slot: Places, count: Floats) -> None:
+    def __init__(self, slots: PartSlots, slot: Places, count: Floats) -> None:
         self.slots, self._slot, self._count = slots, slot, count
 
     def term(self) -> Term:
         slots, part = self.slots, self.slots.part
         rows = Choices.of(slots.starts, slots.group, 0 * self._slot, self._slot, self._count)
-        return Term(rows, part.level, slots.basis, part.factors, part.error_rates)
+        return Term(rows, part.likelihood, slots.basis, part.factors, part.error_rates)
 
     def predict(self, latents: Floats, errors: Floats | float = 0.0) -> Floats:
         return softmax(self.slots.starts, self.slots.basis @ latents + errors)
 
     def settle(self, latents: Floats) -> None:
-        slots, level = self.slots, self.slots.part.level
+        slots, likelihood = self.slots, self.slots.part.likelihood
         self._prior, counts = self.predict(latents), sum_by(self._slot, self._count, len(slots.row))
         odd = dirichlet_multinomial(
-            slots.starts, self._prior, counts, level.strengths, level.odd_share
+            slots.starts, self._prior, counts, likelihood.strengths, likelihood.odd_share
         )[3]
-        n, (usual, weak) = np.add.reduceat(counts, slots.starts[:-1]), level.strengths
+        n, (usual, weak) = np.add.reduceat(counts, slots.starts[:-1]), likelihood.strengths
         per_row = (1 - odd) / (usual + n) + odd / (weak + n)
         self._kept = 1 - n * per_row
-        self._looseness = (1 - odd) / (usual + n + 1) + odd / (weak + n + 1)
+        self._variance_ratio = (1 - odd) / (usual + n + 1) + odd / (weak + n + 1)
         self._own = counts * per_row[slots.group]
         self.mean = self._own + self._kept[slots.group] * self._prior
 
@@ -55,24 +55,29 @@ class Chances:
     def draw(self, latents: Floats, mix: np.ndarray, rng: np.random.Generator) -> Floats:
         slots = self.slots
         mean = self._own + self._kept[slots.group] * self.predict(latents, slots.errors @ mix)
-        weights = rng.standard_gamma(mean * (1 / self._looseness - 1)[slots.group]) + 1e-30 * mean
+        weights = (
+            rng.standard_gamma(mean * (1 / self._variance_ratio - 1)[slots.group]) + 1e-30 * mean
+        )
         return weights / np.add.reduceat(weights, slots.starts[:-1])[slots.group]
 
     def errors(self, values: Floats, weights: Floats) -> tuple[Floats, tuple[Floats, Floats]]:
         """Each group's mean of these values; and of that times the group's weight, the slope by
-        each logit, and the variance that the task's own level adds."""
+        each logit, and the variance of the task's own deviations."""
         starts, group, weighted = self.slots.starts[:-1], self.slots.group, self.mean * values
         means, squares, prior_means = np.add.reduceat(
             [weighted, weighted * values, self._prior * values], starts, axis=1
         )
         slopes = (weights * self._kept)[group] * self._prior * (values - prior_means[group])
-        return means, (slopes, weights**2 * self._looseness * np.maximum(squares - means**2, 0))
+        return means, (
+            slopes,
+            weights**2 * self._variance_ratio * np.maximum(squares - means**2, 0),
+        )
 
 
 class Rewards:
     """From cells that lie in these slots. `settle` gives it its `mean`."""
 
-    def __init__(self, slots: Slots, units: Units, cells: Stack, slot: Places) -> None:
+    def __init__(self, slots: PartSlots, units: Units, cells: Stack, slot: Places) -> None:
         self.slots, self._units, self._slot = slots, units, slot
         standardised, scales, winnings = units.standardise(cells, slots.steps, slot)
         self._rows = Payments.of(
@@ -86,19 +91,22 @@ class Rewards:
 
     def term(self) -> Term:
         part = self.slots.part
-        return Term(self._rows, part.level, self.slots.basis, part.factors, part.error_rates)
+        return Term(self._rows, part.likelihood, self.slots.basis, part.factors, part.error_rates)
 
     def predict(self, latents: Floats) -> Floats:
         return self._in_units(self.slots.basis @ latents)
 
     def settle(self, latents: Floats) -> None:
-        slots, level, slot = self.slots, self.slots.part.level, self._slot
+        slots, likelihood, slot = self.slots, self.slots.part.likelihood, self._slot
         self._prior = slots.basis @ latents
         self._standard, self._kept = self._prior.copy(), np.ones(len(self._prior))
-        self._by_step = np.full(len(self._prior), self._scale * level.by_step)
-        self._by_pair = np.full(len(slots.lengths), self._scale * level.by_pair)
+        self._by_step = np.full(len(self._prior), self._scale * likelihood.by_step)
+        self._by_pair = np.full(len(slots.lengths), self._scale * likelihood.by_pair)
         if len(slot):
-            local, starts = level.near(self._rows, self._prior[slot]), self._rows.visits.starts[:-1]
+            local, starts = (
+                likelihood.near(self._rows, self._prior[slot]),
+                self._rows.visits.starts[:-1],
+            )
             groups, by_pair = slots.group[slot[starts]], local.details[0]
             shift, kept = np.zeros(len(slots.lengths)), np.ones(len(slots.lengths))
             shift[groups] = by_pair * np.add.reduceat(local.gradient, starts)
@@ -121,14 +129,18 @@ class Rewards:
         It also takes out the floor under `by_step`, by which any two tasks with the same exact
         rewards would look like one.
         """
-        level, n = self.slots.part.level, np.maximum(self._rows.n_rows, 1)
-        variance = level.noise[self._rows.action] / n + level.by_step
-        return float(-np.log(n * (1 - level.least / variance)).sum() / 2)
+        likelihood, n = self.slots.part.likelihood, np.maximum(self._rows.n_rows, 1)
+        variance = likelihood.noise[self._rows.action] / n + likelihood.by_step
+        return float(-np.log(n * (1 - likelihood.least / variance)).sum() / 2)
 
     def scores(self, slot: Places, rewards: Floats) -> Floats:
         """As `Posterior.scores`, of cells in these slots with these mean rewards."""
-        level, scale = self.slots.part.level, self._units.scale or np.inf
-        variance = level.noise[self.slots.steps.action[slot]] + level.by_step + level.by_pair
+        likelihood, scale = self.slots.part.likelihood, self._units.scale or np.inf
+        variance = (
+            likelihood.noise[self.slots.steps.action[slot]]
+            + likelihood.by_step
+            + likelihood.by_pair
+        )
         slopes = self.slots.basis[slot] / (variance * scale)[:, None]
         # A cell that has won no lottery would otherwise fall short by what one pays on average.
         gaps = rewards - self.mean[slot]
@@ -147,7 +159,7 @@ class Rewards:
 
     def errors(self, chances: Floats, weights: Floats) -> tuple[Floats, tuple[Floats, Floats]]:
         """Of each group's mean reward under these chances, times the group's weight: the slope by
-        each slot's prediction, and the variance that the task's own level adds."""
+        each slot's prediction, and the variance of the task's own deviations."""
         weights = chances * (weights * self._units.scale)[self.slots.group]
         terms = [weights * self._step_kept, weights**2 * self._by_step]
         whole, by_step = np.add.reduceat(terms, self.slots.starts[:-1], axis=1)

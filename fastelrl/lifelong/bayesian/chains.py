@@ -38,10 +38,10 @@ class Chains:
     def _solve(self, policies: Floats, right: Floats, transposed: bool) -> Floats:
         if self.model.n_states > DENSE_STATES:
             return np.array([self._solve_sparse(policy, right, transposed) for policy in policies])
-        moves = (policies.transpose(1, 0, 2) @ self._dense).transpose(
+        transitions = (policies.transpose(1, 0, 2) @ self._dense).transpose(
             (1, 2, 0) if transposed else (1, 0, 2)
         )
-        return np.asarray(np.linalg.solve(np.eye(len(right)) - self.gamma * moves, right))
+        return np.asarray(np.linalg.solve(np.eye(len(right)) - self.gamma * transitions, right))
 
     def _solve_sparse(self, policy: Floats, right: Floats, transposed: bool) -> Floats:
         from scipy.sparse.linalg import bicgstab, spsolve
@@ -53,11 +53,11 @@ class Chains:
         )
         # An extra state, which takes no time, stands for the chance that is spread over all.
         leaving = np.zeros(n) if spread is None else picks @ spread
-        moves = [
+        transitions = [
             [self.gamma * picks @ self._rows, self.gamma * leaving[:, None]],
             [np.full((1, n), 1 / n), None],
         ]
-        system = sparse.eye_array(n + 1) - sparse.block_array(moves, format="csr")
+        system = sparse.eye_array(n + 1) - sparse.block_array(transitions, format="csr")
         system, right = system.T if transposed else system, np.append(right, 0)
         unit = abs(right).max() or 1
         found, _ = bicgstab(system, right / unit, np.ones(n + 1), rtol=1e-10, maxiter=300)

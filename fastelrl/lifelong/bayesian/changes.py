@@ -42,7 +42,7 @@ def find_changes(periods: Sequence[Cells], coding: Coding, scorer: Scorer | None
     evidence = _plain_evidence(cells, coding)
     if scorer and (scores := scorer(periods, cells))[0].size:
         evidence = _log_mean(np.array([evidence, _score_evidence(cells, *scores)]))
-    # The bar rises with the rows, or a task that is watched for ever would be split in the end.
+    # The threshold grows with the rows, or repeated tests would split every task in the end.
     if _log_mean(evidence) < CHANGE_EVIDENCE + np.log1p(cells.n_rows.sum() / 1000):
         return []
     first = 1 + int(evidence.round(6).argmax())
@@ -162,11 +162,11 @@ def _outcome_statistics(cells: Stack, first: Places, step: Places, coding: Codin
     outcome or the next commonest, which needs no order among the states. `step` numbers the
     cells' pairs and outcomes in order, and `first` is a cell of each."""
     ends, state = cells.outcome == ENDING, cells.pair // coding.n_actions
-    moves = coding.levels[:, np.where(ends, state, cells.outcome)] - coding.levels[:, state]
+    steps = coding.levels[:, np.where(ends, state, cells.outcome)] - coding.levels[:, state]
     order = np.lexsort((-np.bincount(step, cells.n_rows), cells.pair[first]))
     rank = np.empty_like(order)
     rank[order] = np.arange(len(order)) - cells.pair[first].searchsorted(cells.pair[first])
-    return np.array([*moves, *[ends] * int(ends.any()), *(rank[step] == [[0], [1]])])
+    return np.array([*steps, *[ends] * int(ends.any()), *(rank[step] == [[0], [1]])])
 
 
 def _log_factors(sums: Floats, variances: Floats, prior: Floats | float) -> Floats:

@@ -25,7 +25,7 @@ MOST_SWEEPS = 200
 SEARCHES = (0, 1, 2, 3, 5, 7, 9, 12, 15, 20, 25, 30, 40)  # sweeps in which effects may come in
 SEEDINGS = (3, 9)  # likewise, factors
 DEPARTURES_FROM = 7
-TRIAL = 5  # sweeps that a new factor has to prove itself
+TRIAL = 5  # sweeps before a new factor may be dropped
 LEAST_VARIATION = 0.02  # the weight of tasks' own rows in a part, for factors to be sought in it
 SEED_VARIANCE = 0.3  # of a guessed code, so that its loadings do not fit its noise
 SEED_CLAIM = 5.0  # by which the tasks' own variance is cut for two sweeps, to let new factors grow
@@ -34,7 +34,7 @@ DENSE_KEYS = 200  # solved for jointly; larger effects take conjugate gradients
 LARGE_KEYS = 10_000  # past which an effect needs three slots for each key
 MOST_ENTRIES = 10_000_000  # of (task, context, option) in one part; past it, visits are thinned
 
-# A task's own level
+# A task's own deviations from its latents' prediction
 ODD_STRENGTH = 1.0  # of the Dirichlet in a context where a task is unlike the others
 FIRST_STRENGTH, LEAST_STRENGTH = 30.0, 1e-3  # of the Dirichlet about its prediction
 LEAST_ODD_SHARE = 1e-3
@@ -62,11 +62,17 @@ ERROR_SCALE = 1.2  # of those and of the latents, since they take the variances 
 MODIFIERS = 0.05, 0.3  # their least standard deviation in those, for rewards and for logits
 NEW_ACTION_ROWS = 5.0  # with which an action's rewards are uncertain by half of all rewards' spread
 USUAL_ODDS = 2.0  # that the practice's usual action is the better of two, before the outcomes
-CAUTIONS = (0.0, 0.5, 1.0, 2.0, 4.0)  # standard errors of advantage that candidate plans pay
+CAUTIONS = (
+    0.0,
+    0.5,
+    1.0,
+    2.0,
+    4.0,
+)  # standard errors of advantage taken from candidate plans' rewards
 POOLED_STARTS = 2.0  # episodes that all tasks' starts count as, beside a task's own
 MOST_GAMMA, MOST_GAMMA_TO_PLAN = 1 - 1e-9, 1 - 1e-6  # the first keeps the number of steps finite
 DENSE_STATES = 200  # up to which a policy's equations are solved by LU
-LEAST_NOVELTY = 0.1  # rows that lead anywhere, in a model that is drawn for exploring
+LEAST_NOVELTY = 0.1  # prior rows with uniform successors, in a model drawn for exploring
 
 # The most that the tasks may grow by before a new fit: for the task that is being learned, which
 # may be read after every update, and for the others
@@ -77,7 +83,8 @@ FEW_TASKS = 8  # under which a change in one does too
 # Changes
 CHANGE_EVIDENCE = 4.0  # that a split needs in a short log
 CHANGE_VARIANCES = 0.1, 1.0  # of a change that pairs share, as a share of a step's own variance
-SHOCK_LENGTH = 4.0  # periods, of which neighbouring ones show only a share of a shock
+N_SCORES = 8  # principal components of the scores that are tested
+SHOCK_LENGTH = 4.0  # by which the excess variance between neighbouring periods is multiplied
 LEAST_SPREAD = 0.03  # of a pair's rewards, as a share of that between pairs
 MOST_PERIODS, KEPT_PERIODS = 56, 24  # of a task: at the first number they are merged to the second
 OLD_PERIODS = 10  # of those, that are tested again only once the rows have grown by a quarter
@@ -86,7 +93,6 @@ MOST_REGIMES = 8  # of a task's past, that teach the basis apart
 
 # Features
 MISLEADING_FEATURES = 3.0  # the evidence against a task's features, at which they are set aside
-N_SCORES = 8  # principal components of the scores, that are tested
 FEATURE_EVIDENCE = 2.0  # that an effect needs, besides the log of the number of candidates
 FEATURE_VARIANCES = 0.003, 0.03, 0.3  # of a candidate's weights
 MOST_DIRECTIONS = 24  # of the latents, that features may predict

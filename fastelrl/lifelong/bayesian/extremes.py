@@ -1,4 +1,4 @@
-"""Extreme rewards: a slip of the pen, a rare prize or a huge fine.
+"""Extreme rewards: a data-entry error, a rare prize or a huge fine.
 
 A reward is extreme if a gap parts it from the bulk. Those of one sign and size form a lottery,
 whose chance depends on the one key that explains it best. So it is exactly 0 elsewhere, which no
@@ -54,7 +54,7 @@ class Lottery(NamedTuple):
         k = won * np.clip(np.rint((total / np.sqrt(np.maximum(squares, 1))) ** 2), 1, n)
         size, keys = total.sum() / k.sum(), list(of_extremes(len(steps.space.sizes)))
         if k.sum() == 1:
-            # One alone is taken for a slip, unless it is a loss and its pair has no other row.
+            # One alone is taken for an error, unless it is a loss and its pair has no other row.
             if size > 0 or n[cells.pair == cells.pair[won]].sum() > 1:
                 return None
             keys = keys[-1:]
@@ -109,7 +109,7 @@ def _evidence(values: Places, k: Floats, n: Floats) -> float:
 
 
 def _strength(wins: Floats, rows: Floats, rates: Floats) -> float:
-    """The strongest beta prior about these rates that the tasks' own wins do not speak against."""
+    """The strongest beta prior about these rates whose evidence is near the best."""
     strengths, rates = np.geomspace(1e4, 0.01, 7), rates.clip(1e-9, 1 - 1e-9)
     a, b = np.outer(strengths, rates), np.outer(strengths, 1 - rates)
     fits = (betaln(a + wins, b + rows - wins) - betaln(a, b)).sum(axis=1)

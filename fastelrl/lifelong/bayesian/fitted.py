@@ -15,7 +15,7 @@ class Fitted:
     """It extends to any slots. `number` is its place among the parts, and seeds its draws."""
 
     def __init__(self, part: Part, number: int, n_errors: int) -> None:
-        self.level, self.factors, self.error_rates = part.level, *part.term[-2:]
+        self.likelihood, self.factors, self.error_rates = part.likelihood, *part.term[-2:]
         self.number, self._design, self._precision = number, part.design, part.pooled_precision
         self.n_errors = n_errors
         self._columns = [part.columns[k] for k in self.factors]
@@ -60,7 +60,7 @@ class Fitted:
         errors: dict[int, tuple[np.ndarray, float]] = {}
         for column in self._columns:
             for effect, (drawn, variance) in column.draw_errors(
-                self._precision, self.n_errors, MODIFIERS[self.level.is_bent] ** 2, rng
+                self._precision, self.n_errors, MODIFIERS[self.likelihood.has_logits] ** 2, rng
             ).items():
                 earlier = errors.get(effect, (0, 0.0))
                 errors[effect] = earlier[0] + drawn, earlier[1] + variance

@@ -52,7 +52,7 @@ def fit(parts: list[Part], n_tasks: int, max_rank: int) -> Fit:
         latents = step.to
         objective.append(step.evidence - sum(c.cost for part in parts for c in part.columns))
         settled = sweep > last_start + TRIAL and objective[-1] - objective[-4] < 3 * tolerance
-        # A weak factor may yet grow, so it has to pay in full only once the rest has settled.
+        # A weak factor may yet grow, so it needs full evidence only once the rest has converged.
         least = FACTOR_EVIDENCE if settled else -FACTOR_SHORTFALL
         failing = _failing_factors(parts, latents, ages, least)
         if settled and not failing:
@@ -63,7 +63,7 @@ def fit(parts: list[Part], n_tasks: int, max_rank: int) -> Fit:
 
         for number, part in enumerate(parts):
             before = np.hstack([codes[:, part.term.factors], departures[number]])
-            part.take(step, number, before, learns_level=sweep > held_until)
+            part.take(step, number, before, learns_likelihood=sweep > held_until)
         codes, covariances = _standardised(parts, latents)
         del step  # it may be large
         room = min(max_rank, n_tasks // 3) + 1 - len(ages)
@@ -98,14 +98,14 @@ def _with_new_factors(
     for part in parts:
         part.columns += [Regression.of_factor(part.design, part in varied) for _ in guesses.T]
     for part in varied:
-        part.level.narrow(SEED_CLAIM)
+        part.likelihood.narrow(SEED_CLAIM)
     return np.hstack([codes, guesses]), covariances
 
 
 def _standardised(parts: list[Part], latents: Latents) -> tuple[Floats, Floats]:
     """The codes with mean 0 and variance 1, and their covariances.
 
-    That changes no prediction, and saves the many sweeps in which EM would creep there.
+    That changes no prediction, and saves the many sweeps that EM would need to get there.
     """
     centres = np.append(0, latents.codes[:, 1:].mean(axis=0))
     codes = latents.codes - centres
@@ -116,10 +116,10 @@ def _standardised(parts: list[Part], latents: Latents) -> tuple[Floats, Floats]:
 
 
 def _failing_factors(parts: list[Part], latents: Latents, ages: Floats, least: float) -> set[int]:
-    """Those past their trial whose evidence, once their cost is paid, is under `least`."""
+    """Those past their trial whose evidence, less their loadings' penalty, is under `least`."""
     variances = np.einsum("tii->ti", latents.covariances)[:, 1:]
     gains = (latents.codes[:, 1:] ** 2 / variances + np.log(variances)).sum(axis=0) / 2
-    # The gains have already paid for the loadings' errors, at half a nat for each parameter.
+    # The gains already include the loadings' errors, at half a nat for each parameter.
     costs = np.sum(
         [[c.cost - c.n_parameters / 2 for c in part.columns[1:]] for part in parts], axis=0
     )

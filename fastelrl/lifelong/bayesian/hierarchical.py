@@ -12,7 +12,7 @@ from fastelrl import checks
 from fastelrl.checks import Floats, Seed
 from fastelrl.lifelong.bayesian import logged
 from fastelrl.lifelong.bayesian.assessment import MOST_DRAWS, N_DRAWS, Assessment, report_table
-from fastelrl.lifelong.bayesian.outlook import Outlook
+from fastelrl.lifelong.bayesian.evaluator import Evaluator
 from fastelrl.lifelong.bayesian.streaming import Streaming
 from fastelrl.lifelong.count_store import NO_CELLS
 from fastelrl.lifelong.estimate import Estimate
@@ -107,15 +107,15 @@ class Hierarchical(Streaming):
         n_draws = checks.whole_number("n_draws", n_draws, 20, MOST_DRAWS)
         with self._lock:
             task = self._known(task)
-            outlook = self._outlook(task, self._planning_rewards(rewards))
+            evaluator = self._evaluator(task, self._planning_rewards(rewards))
             chosen = self._chances(
-                outlook, self._advice(task, outlook) if policy is None else policy
+                evaluator, self._advice(task, evaluator) if policy is None else policy
             )
             try:
-                rival = None if baseline is None else self._chances(outlook, baseline)
+                rival = None if baseline is None else self._chances(evaluator, baseline)
             except ValueError as error:
                 raise ValueError(f"baseline: {error}") from None
-            return outlook.assess(chosen, rival, np.random.default_rng(rng), n_draws)
+            return evaluator.assess(chosen, rival, np.random.default_rng(rng), n_draws)
 
     def report(
         self,
@@ -142,9 +142,9 @@ class Hierarchical(Streaming):
         with self._lock:
             table = self._planning_rewards(rewards)
             for task in self._store.cells:
-                outlook, visits = self._outlook(task, table), self._current_visits(task)
-                plan, same_draws = self._advice(task, outlook), np.random.default_rng(seed)
-                result = outlook.assess(self._chances(outlook, plan), None, same_draws, N_DRAWS)
+                evaluator, visits = self._evaluator(task, table), self._current_visits(task)
+                plan, same_draws = self._advice(task, evaluator), np.random.default_rng(seed)
+                result = evaluator.assess(self._chances(evaluator, plan), None, same_draws, N_DRAWS)
                 changed = (plan != self._usual_actions(task)) & visits.any(axis=1)
                 n_rows, n_changes = int(self.visits(task).sum()), len(self.changes(task))
                 numbers = int(changed.sum()), n_changes, int(visits.sum())
@@ -158,22 +158,22 @@ class Hierarchical(Streaming):
     def _plan(self, task: Task | None, rewards: Floats | None) -> Plan:
         if not self._is_cautious or not self._progress.n_rows:
             return super()._plan(task, rewards)
-        outlook = self._outlook(task, rewards)
-        return _CautiousPlan(self._advice(task, outlook), outlook.model)
+        evaluator = self._evaluator(task, rewards)
+        return _CautiousPlan(self._advice(task, evaluator), evaluator.model)
 
     @property
     def _is_cautious(self) -> bool:
         return self._confidence is not None and self._untried == "avoid"
 
-    def _advice(self, task: Task | None, outlook: Outlook) -> NDArray[np.intp]:
+    def _advice(self, task: Task | None, evaluator: Evaluator) -> NDArray[np.intp]:
         if not self._is_cautious or self._gamma == 1:  # this also refuses unbounded values
             with self._naming(task):
-                optimum = solve(outlook.model, tol=None).policy
+                optimum = solve(evaluator.model, tol=None).policy
         if self._confidence is None or not self._is_cautious:
             return optimum
-        return outlook.plan(self._confidence, self._store.dead_ends.known)
+        return evaluator.plan(self._confidence, self._store.dead_ends.known)
 
-    def _outlook(self, task: Task | None, rewards: Floats | None) -> Outlook:
+    def _evaluator(self, task: Task | None, rewards: Floats | None) -> Evaluator:
         posterior = self._posterior(task)
         if posterior is None:
             raise ValueError("there is nothing to assess: the learner has no rows")
@@ -184,11 +184,11 @@ class Hierarchical(Streaming):
         )
         dead_ends = self._store.dead_ends
         exact = dead_ends.endings | (dead_ends.stops & (self._untried == "avoid"))
-        return Outlook(posterior, model, practice, starts, exact, rewards is None)
+        return Evaluator(posterior, model, practice, starts, exact, rewards is None)
 
-    def _chances(self, outlook: Outlook, policy: ArrayLike) -> Floats:
+    def _chances(self, evaluator: Evaluator, policy: ArrayLike) -> Floats:
         """A user's policy may take actions that nobody has tried."""
-        model = outlook.model
+        model = evaluator.model
         rows = model.dynamics, model.rewards, model.gamma
         anything = MDP.from_parts(*rows, ending=model.ending, available=self.available)
         return action_probabilities(anything, policy)

@@ -18,7 +18,7 @@ from fastelrl.lifelong.bayesian.constants import (
     TASK_TOLERANCE,
 )
 from fastelrl.lifelong.bayesian.indexing import Places
-from fastelrl.lifelong.bayesian.likelihoods import Level, Local, Rows
+from fastelrl.lifelong.bayesian.likelihoods import Likelihood, Local, Observations
 
 
 class Term(NamedTuple):
@@ -27,14 +27,14 @@ class Term(NamedTuple):
     `error_rates` are the posterior variances of the loadings, for each unit of a task's precision.
     """
 
-    rows: Rows
-    level: Level
+    rows: Observations
+    likelihood: Likelihood
     basis: Floats
     factors: Places
     error_rates: Floats
 
 
-class Block(NamedTuple):
+class PartLatents(NamedTuple):
     """A part's latents in each task, and how they vary with its `factors` and apart from them."""
 
     factors: Places
@@ -51,19 +51,19 @@ class Block(NamedTuple):
 class Latents(NamedTuple):
     codes: Floats
     covariances: Floats
-    blocks: list[Block]
+    by_part: list[PartLatents]
 
     @property
     def places(self) -> list[Places]:
         """For each part, where its latents lie among all: the code, then each part's departures."""
         places, first = [], self.codes.shape[1]
-        for block in self.blocks:
-            own = np.arange(first, first := first + block.covariances.shape[1])
-            places.append(np.concatenate([block.factors, own]))
+        for of_part in self.by_part:
+            own = np.arange(first, first := first + of_part.covariances.shape[1])
+            places.append(np.concatenate([of_part.factors, own]))
         return places
 
     def mean(self, task: int) -> Floats:
-        own = (block.latents[task, len(block.factors) :] for block in self.blocks)
+        own = (of_part.latents[task, len(of_part.factors) :] for of_part in self.by_part)
         return np.concatenate([self.codes[task], *own])
 
     def root(self, task: int) -> Floats:
@@ -71,10 +71,10 @@ class Latents(NamedTuple):
         n_codes, n = self.codes.shape[1], len(self.mean(task))
         root = np.zeros((n, n))
         root[1:n_codes, 1:n_codes] = np.linalg.cholesky(self.covariances[task, 1:, 1:])
-        for block, places in zip(self.blocks, self.places, strict=True):
-            own = places[len(block.factors) :]
-            root[own] = block.slopes[task, len(block.factors) :] @ root[block.factors]
-            root[own[:, None], own] = np.linalg.cholesky(block.covariances[task])
+        for of_part, places in zip(self.by_part, self.places, strict=True):
+            own = places[len(of_part.factors) :]
+            root[own] = of_part.slopes[task, len(of_part.factors) :] @ root[of_part.factors]
+            root[own[:, None], own] = np.linalg.cholesky(of_part.covariances[task])
         return root[:, 1:]
 
 
@@ -98,7 +98,7 @@ class TaskLatents:
         return self._latents.root(self._task)
 
     def adopt(self, prior: Prior) -> None:
-        """Moves to the posterior under that prior, unless the task's rows speak against it."""
+        """Moves to the posterior under that prior, unless the rows are evidence against it."""
         precision = np.linalg.inv(prior.covariance)
         slopes, now = prior.directions @ self.root, prior.directions @ self.mean
         curvature = slopes.T @ (precision @ slopes - slopes)
@@ -130,10 +130,10 @@ def newton_step(terms: list[Term], codes: Floats, departures: list[Floats], is_e
     joint, prior = np.zeros((n_tasks, n_codes, n_codes)), np.ones((n_tasks, n_codes))
     locals_, traces, information, systems = [], [], [], []
     cost = np.vdot(codes[:, 1:], codes[:, 1:])
-    for (rows, level, basis, factors, error_rates), own in zip(terms, departures, strict=True):
+    for (rows, likelihood, basis, factors, error_rates), own in zip(terms, departures, strict=True):
         visits, n = rows.visits, len(factors)
         predictions = visits.predict(basis, np.hstack([codes.take(factors, 1), own]))
-        local = level.near(rows, predictions, is_early)
+        local = likelihood.near(rows, predictions, is_early)
         system, trace = visits.by_task(local.precision, local.gradient, basis, n_tasks)
         information.append(system.copy())
         _add_prior(system, own, 1.0)
@@ -152,7 +152,7 @@ def newton_step(terms: list[Term], codes: Floats, departures: list[Floats], is_e
     gain, moved = -joint[:, 0, 0].sum() / 2, joint[:, 0].copy()
     moved[:, 0] = joint[:, 0] = joint[:, :, 0] = 0
 
-    lengths, blocks = (moved**2).sum(axis=1), []
+    lengths, by_part = (moved**2).sum(axis=1), []
     for term, system in zip(terms, systems, strict=True):
         n = len(term.factors)
         slopes = -system[:, :, :n]
@@ -160,11 +160,11 @@ def newton_step(terms: list[Term], codes: Floats, departures: list[Floats], is_e
         step = np.matvec(slopes, moved.take(term.factors, 1))
         step[:, n:] += system[:, n:, 0]
         lengths += (step[:, n:] ** 2).sum(axis=1)
-        blocks.append(Block(term.factors, step, slopes, -system[:, n:, n:]))
+        by_part.append(PartLatents(term.factors, step, slopes, -system[:, n:, n:]))
     share = 1 / np.maximum(np.sqrt(lengths) / LONGEST_STEP, 1)[:, None]
-    for term, own, block in zip(terms, departures, blocks, strict=True):
-        block.latents[:] = share * block.latents + np.hstack([codes.take(term.factors, 1), own])
-    to = Latents(codes + share * moved, -joint, blocks)
+    for term, own, of_part in zip(terms, departures, by_part, strict=True):
+        of_part.latents[:] = share * of_part.latents + np.hstack([codes.take(term.factors, 1), own])
+    to = Latents(codes + share * moved, -joint, by_part)
     return Step(to, gain, evidence, locals_, traces, information)
 
 
@@ -176,8 +176,8 @@ def infer(terms: list[Term], n_codes: int) -> Step:
         step = newton_step(terms, codes, departures, is_early=not sweep)
         if sweep and step.gain < TASK_TOLERANCE:
             break
-        codes, blocks = step.to.codes, step.to.blocks
-        departures = [block.latents[:, len(block.factors) :] for block in blocks]
+        codes, by_part = step.to.codes, step.to.by_part
+        departures = [of_part.latents[:, len(of_part.factors) :] for of_part in by_part]
     return step
 
 

@@ -28,17 +28,17 @@ from fastelrl.mdp.counts import ENDING, row_starts
 
 
 @dataclass(eq=False)
-class Slots:
+class PartSlots:
     """A part over some slots. `row` is each one's pair, as a place among the layout's.
 
-    `doubts` hold standard deviations of further errors, which the slots of a key's value share.
+    `extra_errors` hold the standard deviations of errors that the slots of a key's value share.
     """
 
     part: Fitted
     steps: Steps
     row: Places
     basis: Floats
-    doubts: tuple[Table, ...] = ()
+    extra_errors: tuple[Table, ...] = ()
 
     def __post_init__(self) -> None:
         self.starts = run_starts(self.steps.context)
@@ -49,20 +49,20 @@ class Slots:
     @cached_property
     def errors(self) -> np.ndarray:
         errors, rng = self.part.errors(self.steps), np.random.default_rng(0)
-        for doubt in self.doubts:
-            drawn = rng.standard_normal((len(doubt.known) + 1, errors.shape[1]))
-            drawn *= np.append(doubt.numbers, 0)[:, None] / errors.shape[1] ** 0.5
-            errors += drawn.astype(np.float32)[doubt.codes(self.steps)]
+        for table in self.extra_errors:
+            drawn = rng.standard_normal((len(table.known) + 1, errors.shape[1]))
+            drawn *= np.append(table.numbers, 0)[:, None] / errors.shape[1] ** 0.5
+            errors += drawn.astype(np.float32)[table.codes(self.steps)]
         return errors
 
 
 class Tier(NamedTuple):
-    """`parent` is each group's node in the tier above. `boost` is a node's weight as a sample of
-    its like, or 0 if it was not sampled."""
+    """`parent` is each group's node in the tier above. `sampling_weight` is 1 over the chance with
+    which a node was kept, or 0 if it was left out."""
 
-    slots: Slots
+    slots: PartSlots
     parent: Places
-    boost: Floats
+    sampling_weight: Floats
 
 
 class Layout:
@@ -101,7 +101,7 @@ class Layout:
         keys = self.pairs[nodes.row] * n_states + self.leaf_state
         exact = basis.prefixes[-1][self.leaf_state] == nodes.prefix
         for tier, node in zip(self.tiers, self.paths(np.arange(len(keys))), strict=True):
-            exact &= tier.boost[node] == 1
+            exact &= tier.sampling_weight[node] == 1
         self._leaves = exact.nonzero()[0][keys[exact].argsort()]
         self._leaf_keys = keys[self._leaves]
         keys, self.leaf_entry = np.unique(keys, False, True)
@@ -109,25 +109,27 @@ class Layout:
         self.indptr = row_starts(self.entry_pair, n_states * n_actions)
         self.indices = (keys % n_states).astype(np.int32)
 
-        self.others: dict[str, Slots] = {}
+        self.others: dict[str, PartSlots] = {}
         if part := basis.parts.get("endings"):
             self.others["endings"] = _spread(part, basis.space.endings(self.pairs), every.repeat(2))
         if part := basis.parts.get("rewards"):
             steps_ = basis.space.steps(self.pairs[nodes.row], self.leaf_state, nodes.onward)
-            self.others["rewards"] = _spread(part, steps_, nodes.row, basis.doubts("rewards"))
+            self.others["rewards"] = _spread(part, steps_, nodes.row, basis.extra_errors("rewards"))
         if part := basis.parts.get("last rewards"):
             steps_ = basis.space.steps(self.pairs, self.pairs // n_actions)
-            self.others["last rewards"] = _spread(part, steps_, every, basis.doubts("last rewards"))
+            self.others["last rewards"] = _spread(
+                part, steps_, every, basis.extra_errors("last rewards")
+            )
 
     def holding(self, cells: Stack) -> "Layout":
         """This layout, or a larger one if it lacks a step of these cells."""
-        moves = cells.where(cells.outcome != ENDING)
-        found = self.leaves_of(moves), find(self.pairs, cells.pair)
+        continuing = cells.where(cells.outcome != ENDING)
+        found = self.leaves_of(continuing), find(self.pairs, cells.pair)
         return (
             self if min(each.min(initial=0) for each in found) >= 0 else Layout(self.basis, cells)
         )
 
-    def locate(self, cells: Stack) -> dict[int | str, tuple[Slots, Flags, Places]]:
+    def locate(self, cells: Stack) -> dict[int | str, tuple[PartSlots, Flags, Places]]:
         """For each part: its slots, which of the cells it models, and the slot of each of those."""
         ends, row = cells.outcome == ENDING, find(self.pairs, cells.pair)
         leaf = self.leaves_of(cells.where(~ends))
@@ -141,9 +143,9 @@ class Layout:
             **{name: (slots, *others[name]) for name, slots in self.others.items()},
         }
 
-    def leaves_of(self, moves: Stack) -> Places:
+    def leaves_of(self, continuing: Stack) -> Places:
         """The leaf that is each of these steps and no other, or -1."""
-        found = find(self._leaf_keys, moves.pair * self.basis.n_states + moves.outcome)
+        found = find(self._leaf_keys, continuing.pair * self.basis.n_states + continuing.outcome)
         return np.where(found < 0, -1, self._leaves[found]) if len(self._leaves) else found
 
     def paths(self, leaves: Places) -> list[Places]:
@@ -155,7 +157,7 @@ class Layout:
         return paths[::-1]
 
     @cached_property
-    def practice(self) -> Slots:
+    def practice(self) -> PartSlots:
         steps = self.basis.space.choices(self.states)
         return _spread(self.basis.practice[0], steps, np.arange(len(self.pairs)))
 
@@ -190,9 +192,12 @@ class Layout:
         )
         # Systematic sampling keeps each pair's total chance nearly exact.
         live = (odds == 1) | (np.diff(np.floor(np.append(0, (odds % 1).cumsum()) + 0.5)) > 0)
-        boost, parents = live / np.maximum(odds, 1e-300), nodes.place[owner[run_starts(owner)[:-1]]]
-        slots = Slots(part, steps_to(owner, onward), nodes.row[owner], matrix[kept])
-        self.tiers.append(Tier(slots, parents, boost))
+        sampling_weight, parents = (
+            live / np.maximum(odds, 1e-300),
+            nodes.place[owner[run_starts(owner)[:-1]]],
+        )
+        slots = PartSlots(part, steps_to(owner, onward), nodes.row[owner], matrix[kept])
+        self.tiers.append(Tier(slots, parents, sampling_weight))
         owner, onward = owner[live], onward[live]
         prefix = find(basis.branches[column], nodes.prefix[owner] * n_states + onward)
         levels = [*(each[owner] for each in nodes.onward), onward]
@@ -201,7 +206,7 @@ class Layout:
             nodes.row[owner],
             prefix,
             levels,
-            (chance * boost)[live],
+            (chance * sampling_weight)[live],
             keys[live].searchsorted(seen),
         )
 
@@ -233,8 +238,10 @@ class _Nodes(NamedTuple):
     of_seen: Places  # the node that each seen step passes
 
 
-def _spread(part: Fitted, steps: Steps, row: Places, doubts: tuple[Table, ...] = ()) -> Slots:
-    return Slots(part, steps, row, part.basis(steps), doubts)
+def _spread(
+    part: Fitted, steps: Steps, row: Places, extra_errors: tuple[Table, ...] = ()
+) -> PartSlots:
+    return PartSlots(part, steps, row, part.basis(steps), extra_errors)
 
 
 def _odds_of_keeping(chance: Floats, most: int) -> Floats:

@@ -1,4 +1,4 @@
-"""The last level of the model: how a task's own rows scatter about what its latents predict."""
+"""How a task's own rows scatter about what its latents predict."""
 
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self, TypeAlias
@@ -22,7 +22,7 @@ from fastelrl.mdp.counts import sum_by
 
 
 class Local(NamedTuple):
-    """A log-likelihood near some prediction, and what else its level needs to learn or predict."""
+    """A log-likelihood near some prediction, and what else `learn` or a posterior needs of it."""
 
     fit: float
     gradient: Floats
@@ -84,7 +84,7 @@ class Dirichlet:
 
     strength: float = FIRST_STRENGTH
     odd_share: float = LEAST_ODD_SHARE
-    is_bent, first_deviation = True, 0.2
+    has_logits, first_deviation = True, 0.2
 
     def near(self, rows: Choices, logits: Floats, is_early: bool = False) -> Local:
         starts = rows.visits.starts
@@ -108,7 +108,7 @@ class Dirichlet:
         self.strength *= factor
 
     def learn(self, rows: Choices, local: Local, spent: Floats, of_mean: Floats) -> None:
-        """`spent` is the number of parameters that the other levels spend on each visit."""
+        """`spent` is the effective number of other parameters that are fitted to each visit."""
         odd, scores = local.details
         n, usual = np.add.reduceat(rows.n_rows, rows.visits.starts[:-1]), self.strength
         scores = scores - spent * (1 - odd) * usual * (n - 1) / (2 * (usual + 1) * (usual + n))
@@ -127,7 +127,7 @@ class Normal:
     least: float
     by_step: float = 0.03
     by_pair: float = 0.1
-    is_bent, first_deviation = False, 0.06
+    has_logits, first_deviation = False, 0.06
 
     def near(self, rows: Payments, prediction: Floats, is_early: bool = False) -> Local:
         """No pair is odd while it `is_early`, or the latents would never move to explain it."""
@@ -136,7 +136,7 @@ class Normal:
         weights = 1 / (scale * (self.noise[rows.action] / rows.n_rows + self.by_step))
         moments = weights, rows.n_rows, rows.n_rows * gap, rows.n_rows * gap**2 + rows.scatter
         total, n, gaps, squares = np.add.reduceat(moments, starts[:-1], axis=1)
-        # A pair is odd only if many rows agree, so a skewed reward does not pass for one.
+        # A pair is odd only if many rows agree, so a skewed reward is not mistaken for one.
         usual = rows.scale * self.by_pair
         surprise = (
             np.minimum(gaps**2 / (squares + 1e-300), (gaps / n) ** 2 / (usual + 1 / total)) / 2
@@ -159,10 +159,10 @@ class Normal:
         self.by_pair /= factor
 
     def learn(self, rows: Payments, local: Local, spent: Floats, of_mean: Floats) -> None:
-        """`of_mean` is the share of each visit's mean that the other levels fit."""
+        """`of_mean` is the share of each visit's mean that the basis and the latents fit."""
         gradient, scale, starts = local.gradient, local.details[1], rows.visits.starts
         of_means = local.precision.of_means
-        # What the other levels have fitted is no evidence of a small variance.
+        # What the basis and the latents have fitted is no evidence of a small variance.
         free = np.maximum(1 - of_mean, 0.02)
         squares, diagonal = scale * gradient**2, scale * local.precision.diagonal()
         diagonal *= np.maximum(1 - spent / np.diff(starts), 0.02).repeat(np.diff(starts))
@@ -181,5 +181,5 @@ class Normal:
 
 
 # A part has `Choices` and a `Dirichlet`, or `Payments` and a `Normal`.
-Rows: TypeAlias = Any
-Level: TypeAlias = Any
+Observations: TypeAlias = Any
+Likelihood: TypeAlias = Any

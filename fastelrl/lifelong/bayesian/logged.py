@@ -14,7 +14,7 @@ def practice(posterior: Posterior, visits: NDArray, available: Flags) -> Floats:
     chances /= chances[0].sum()
     chances.ravel()[posterior.layout.pairs] = posterior.practice
     tried, n_rows = (visits > 0) & available, visits.sum(axis=1, keepdims=True)
-    # A lapse that was seen also stands for those that, by chance, were not.
+    # Each chance is divided by the chance that its action was seen at all.
     missed = np.maximum(n_rows, 1) * np.log1p(-chances.clip(1e-300, 1 - 1e-9))
     chances = np.where(
         tried.any(axis=1, keepdims=True), tried * chances / -np.expm1(missed), chances

@@ -17,7 +17,7 @@ from fastelrl.lifelong.bayesian.constants import (
 from fastelrl.lifelong.bayesian.design import Design
 from fastelrl.lifelong.bayesian.indexing import Places
 from fastelrl.lifelong.bayesian.latents import Step, Term
-from fastelrl.lifelong.bayesian.likelihoods import Level, Local, Rows
+from fastelrl.lifelong.bayesian.likelihoods import Likelihood, Local, Observations
 from fastelrl.lifelong.bayesian.regression import Regression
 
 
@@ -29,7 +29,7 @@ class Departure(NamedTuple):
 
 
 class Part:
-    """A sweep calls `assemble` and `take`, and then updates the columns and the level.
+    """A sweep calls `assemble` and `take`, and then updates the columns and the likelihood.
 
     Attributes:
         columns: The mean, then the loadings of each factor.
@@ -42,8 +42,8 @@ class Part:
     gradient: Floats
     pooled_precision: Precision
 
-    def __init__(self, design: Design, rows: Rows, level: Level) -> None:
-        self.design, self.rows, self.level = design, rows, level
+    def __init__(self, design: Design, rows: Observations, likelihood: Likelihood) -> None:
+        self.design, self.rows, self.likelihood = design, rows, likelihood
         self.columns = [Regression.of_mean(design)]
         self.departures: dict[int, Departure] = {}
         self._error_rates: dict[Regression, float] = {}
@@ -68,30 +68,30 @@ class Part:
                 self.departures[effect][0]
             )
         rates = np.array([self._error_rates.get(column, 0.0) for column in columns])
-        self.term = Term(self.rows, self.level, basis, np.array(self.factors), rates)
+        self.term = Term(self.rows, self.likelihood, basis, np.array(self.factors), rates)
         return own
 
-    def take(self, step: Step, number: int, before: Floats, learns_level: bool) -> None:
+    def take(self, step: Step, number: int, before: Floats, learns_likelihood: bool) -> None:
         """Moves the tasks' latents on from `before`, and learns their departures' variances."""
-        block, covariances = step.to.blocks[number], step.to.covariances
+        of_part, covariances = step.to.by_part[number], step.to.covariances
         local, traces = step.locals[number], step.traces[number]
         visits, basis, factors = self.rows.visits, self.term.basis, self.term.factors
-        self.local, self._slopes, n_tasks = local, block.slopes, len(before)
-        whole = block.whole_covariances(covariances[:, factors[:, None], factors])
+        self.local, self._slopes, n_tasks = local, of_part.slopes, len(before)
+        whole = of_part.whole_covariances(covariances[:, factors[:, None], factors])
         self._traces = np.bincount(visits.task, traces, n_tasks)
-        if learns_level:
+        if learns_likelihood:
             spent = np.einsum("tij,tij->t", whole, step.information[number]) / (self._traces + 1e-6)
-            self._update_level(spent[visits.task] * traces, whole)
+            self._update_likelihood(spent[visits.task] * traces, whole)
 
         self.gradient = local.gradient
-        self.gradient -= local.precision.times(visits.predict(basis, block.latents - before))
+        self.gradient -= local.precision.times(visits.predict(basis, of_part.latents - before))
 
         variances, free = np.einsum("tii->ti", whole), 1 - 1 / n_tasks
         for effect, span in self._departure_spans(len(factors)):
             # The mean takes up what the departures have in common.
-            common = block.latents[:, span].mean(axis=0)
+            common = of_part.latents[:, span].mean(axis=0)
             self.columns[0].fitted = self.columns[0].fitted + basis[:, span] @ common
-            latents, kept = block.latents[:, span] - common, variances[:, span]
+            latents, kept = of_part.latents[:, span] - common, variances[:, span]
             old, is_core = self.departures.pop(effect).deviation, self.design.is_core[effect]
             squares, used = np.vdot(latents, latents), max(free * (1 - kept).sum(), 1e-12)
             new = old**2 * squares / used
@@ -120,7 +120,7 @@ class Part:
             )
         data = visits.by_slot(precision, self.gradient, mean, square, spread, self.design.starts)
         before = column.fitted
-        column.update(data[0], data[1], n_searches, self.level.is_bent)
+        column.update(data[0], data[1], n_searches, self.likelihood.has_logits)
         visits.shift(precision, self.gradient, column.fitted - before, mean)
         if not k:
             self.pooled_precision = data[1]
@@ -128,15 +128,15 @@ class Part:
             self.term.basis[:, (factors == k).nonzero()[0]] = column.fitted[:, None]
             self._error_rates[column] = column.n_parameters / float(self._traces @ square + 1e-6)
 
-    def _update_level(self, spent: Floats, covariances: Floats) -> None:
+    def _update_likelihood(self, spent: Floats, covariances: Floats) -> None:
         """`spent` is the number of parameters that the latents spend on each visit."""
         visits, of_mean = self.rows.visits, np.zeros(1)
         each = sum(column.n_parameters for column in self.columns) / (len(self.design.starts) - 1)
         shared = each / np.bincount(visits.context)[visits.context]
-        if not self.level.is_bent:
+        if not self.likelihood.has_logits:
             own = visits.leverages(self.local.precision, self.term.basis, covariances)
             of_mean = own + np.minimum(shared, 1) * (1 - own)
-        self.level.learn(self.rows, self.local, spent + shared, of_mean)
+        self.likelihood.learn(self.rows, self.local, spent + shared, of_mean)
 
     def scores_by_task(self, effects: Places) -> tuple[Floats, Floats, Places]:
         """As `Columns.scores`, and where each effect's keys start."""
@@ -147,7 +147,7 @@ class Part:
     def start_departures(self, n_tasks: int) -> None:
         for effect in self.design.is_core.nonzero()[0].tolist():
             latents = np.zeros((n_tasks, self.design.sizes[effect]))
-            self.departures[effect] = Departure(self.level.first_deviation, latents)
+            self.departures[effect] = Departure(self.likelihood.first_deviation, latents)
 
     def admit_departure(self, n_tasks: int) -> None:
         """Lets in the departure with the most evidence, if it has enough."""

@@ -105,7 +105,7 @@ class Posterior:
         flow, nothing, inflows = np.ones(len(layout.pairs)), np.zeros(len(layout.pairs)), []
         for column, tier in enumerate(layout.tiers):
             inflows.append(flow[tier.parent])
-            flow = inflows[-1].repeat(tier.slots.lengths) * values[column] * tier.boost
+            flow = inflows[-1].repeat(tier.slots.lengths) * values[column] * tier.sampling_weight
         flow = flow[layout.leaf_node]
         total = sum_by(layout.leaf_row, flow, len(nothing))
         ending = values["endings"][1::2] if "endings" in values else nothing
@@ -149,10 +149,10 @@ class Posterior:
         scale = carries_on / np.where(model.total > 1e-30, model.total, np.inf)
         found: dict[int | str, tuple[Floats, Floats]] = {}
         for column, tier in reversed(list(enumerate(layout.tiers))):
-            values = np.zeros(len(tier.boost))
+            values = np.zeros(len(tier.sampling_weight))
             values[node] = worth
             weights = model.inflows[column] * scale[tier.slots.group_row]
-            worth, found[column] = beliefs[column].errors(values * tier.boost, weights)
+            worth, found[column] = beliefs[column].errors(values * tier.sampling_weight, weights)
             node = tier.parent
         if "endings" in beliefs:
             values = np.column_stack([expected, with_rewards * model.last_reward]).ravel()

@@ -45,7 +45,7 @@ class Regression:
 
     @classmethod
     def of_mean(cls, design: Design) -> Self:
-        """It starts with all small effects, as one at a time would settle for poor substitutes."""
+        """It starts with all small effects, as forward selection ends in poor local optima."""
         variances = (design.sizes <= FIRST_KEYS) / np.sqrt(design.sizes)
         variances[[SLOT, CONTEXT]] = 0.1
         return cls(design, variances, is_mean=True)
@@ -61,8 +61,10 @@ class Regression:
         self.fitted, self.variances = self.fitted * factor, self.variances * factor**2
         self.weights = {effect: weights * factor for effect, weights in self.weights.items()}
 
-    def update(self, gradient: Floats, precision: Precision, n_searches: int, bent: bool) -> None:
-        """One Newton step and one step of the variances. `bent` says that the data are logits."""
+    def update(
+        self, gradient: Floats, precision: Precision, n_searches: int, has_logits: bool
+    ) -> None:
+        """One Newton step and one step of the variances."""
         target, before = self.fitted + precision.solve(gradient), self.fitted
         system, flat, left = self._solve(target, precision)
         for _ in range(n_searches):
@@ -70,7 +72,7 @@ class Regression:
                 break
             system, flat, left = self._solve(target, precision)
         step, share = self.fitted - before, 1.0
-        while bent and share > 0.01 and precision.overshoot(share * step) * share > 1.5:
+        while has_logits and share > 0.01 and precision.overshoot(share * step) * share > 1.5:
             share /= 2
         self.fitted = before + share * step
         self.n_parameters = self.cost = 0.0
@@ -108,14 +110,14 @@ class Regression:
         old, new = self.variances[system.effects], squares / used
         leaving = (used < LEAST_USE) & (new < old)
         if self._is_mean:
-            # Weak effects stay: a plan would take their absence for knowledge.
+            # Weak effects stay: without them, the posterior variance would be 0.
             core = self.design.is_core[system.effects]
             new = np.where(
                 core, np.minimum(new + CORE_PRIOR * old / used, np.maximum(new, WIDEST_UNSEEN)), new
             )
             leaving &= ~core
         elif (weak := (evidence < 0.5) & (new < 1.2 * old)).any():
-            # Effects may stand in for each other, so only the weakest leave.
+            # Effects may be collinear, so only the weakest leave.
             weakest = np.argsort(np.where(weak, evidence.round(6), np.inf), kind="stable")
             leaving[weakest[: (weak.sum() + 2) // 3]] = True
         self.variances[system.effects] = np.where(leaving, 0, np.minimum(new, MOST_VARIANCE))

@@ -11,7 +11,7 @@ from fastelrl.lifelong.bayesian.part import Part
 
 def has_variation(part: Part) -> bool:
     """Whether the tasks differ in this part by more than their latents explain."""
-    return part.level.own_share(part.rows) > LEAST_VARIATION
+    return part.likelihood.own_share(part.rows) > LEAST_VARIATION
 
 
 def principal_codes(parts: list[Part], n_tasks: int, n_new: int) -> Floats:
@@ -48,7 +48,7 @@ def _by_fine_key(part: Part, n_tasks: int) -> sparse.csr_array:
     """The residuals in standard errors: of each slot for a softmax, and else of each context."""
     visits, precision = part.rows.visits, part.local.precision
     rows = visits.task.searchsorted(np.arange(n_tasks + 1))
-    if not part.level.is_bent:
+    if not part.likelihood.has_logits:
         sums = np.add.reduceat(part.gradient, visits.starts[:-1])
         return sparse.csr_array((sums / np.sqrt(precision.of_means), visits.context, rows))
     slot, weights = visits.slot, precision.weights

@@ -32,13 +32,13 @@ class Stack(NamedTuple):
 
     def start_counts(self, n_states: int, n_actions: int) -> tuple[Floats, Floats]:
         """By state: how many more rows of a task leave it than enter it, and how many leave it."""
-        state, moves = self.pair // n_actions, self.outcome != ENDING
+        state, continuing = self.pair // n_actions, self.outcome != ENDING
         places = (
-            np.append(state, self.outcome[moves])
-            + np.append(self.task, self.task[moves]) * n_states
+            np.append(state, self.outcome[continuing])
+            + np.append(self.task, self.task[continuing]) * n_states
         )
         keys, group = np.unique(places, return_inverse=True)
-        excess = sum_by(group, np.append(self.n_rows, -self.n_rows[moves]), len(keys))
+        excess = sum_by(group, np.append(self.n_rows, -self.n_rows[continuing]), len(keys))
         return sum_by(keys % n_states, np.maximum(excess, 0), n_states), sum_by(
             state, self.n_rows, n_states
         )

@@ -27,21 +27,23 @@ class Space(NamedTuple):
     ranks: Places  # (A,) each action's place in their order
     highest: Places  # (columns, A): the largest step
     lowest: Places
-    moves: list[Places]  # of each column: those seen, as (level * size + next level) * A + action
+    transitions: list[Places]  # seen in each column, as (level * size + next level) * A + action
 
     @classmethod
     def of(
         cls, levels: Places, ranks: Places, state: Places, action: Places, onward: Places
     ) -> Self:
         highest, lowest = np.zeros((2, len(levels), len(ranks)), np.intp)
-        sizes, moves = levels.max(axis=1) + 1, []
+        sizes, transitions = levels.max(axis=1) + 1, []
         for level, size, high, low in zip(levels, sizes, highest, lowest, strict=True):
-            moves.append(np.unique((level[state] * size + level[onward]) * len(ranks) + action))
+            transitions.append(
+                np.unique((level[state] * size + level[onward]) * len(ranks) + action)
+            )
             step = level[onward] - level[state]
             high[action] = low[action] = step
             np.maximum.at(high, action, step)
             np.minimum.at(low, action, step)
-        return cls(levels, sizes, ranks, highest, lowest, moves)
+        return cls(levels, sizes, ranks, highest, lowest, transitions)
 
     def steps(self, pair: Places, onward: Places, levels: list[Places] | None = None) -> "Steps":
         """Slots that are whole steps. The next `levels` are by default those of the next states."""
@@ -132,14 +134,14 @@ class Steps:
             case "bound":
                 return (onward == size - 1).astype(np.intp) - (onward == 0), 3
             case "precedent":  # whether other actions have made this step, and any has undone it
-                moves, n_actions = space.moves[column], len(space.ranks)
+                transitions, n_actions = space.transitions[column], len(space.ranks)
                 there, back = (
                     (level * size + onward) * n_actions,
                     (onward * size + level) * n_actions,
                 )
                 own = there + self.action
                 others, undone, own = (
-                    moves.searchsorted(first + n) - moves.searchsorted(first)
+                    transitions.searchsorted(first + n) - transitions.searchsorted(first)
                     for first, n in ((there, n_actions), (back, n_actions), (own, 1))
                 )
                 return 2 * (others > own) + ((undone > 0) & (onward != level)), 4

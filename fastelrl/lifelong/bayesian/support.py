@@ -24,12 +24,14 @@ class Support:
         n_actions: int,
     ) -> None:
         self._size, self._n_actions = size, n_actions
-        moves = np.unique((level * size + onward) * n_actions + action)
-        links = np.unique(moves // n_actions)
+        transitions = np.unique((level * size + onward) * n_actions + action)
+        links = np.unique(transitions // n_actions)
         source, target = np.divmod(links, size)
         self._kinds, kind = np.unique((onward - level) * n_actions + action, return_inverse=True)
         # Actions share their outcomes, unless the rows show that they hardly ever do.
-        self._stride = n_actions if len(moves) - len(links) < PROPOSAL_SHARE * len(moves) else 1
+        self._stride = (
+            n_actions if len(transitions) - len(links) < PROPOSAL_SHARE * len(transitions) else 1
+        )
         keys = [self._origin(level, action) * size + onward]
 
         # A landing place counts only for the links whose steps are less common than it is.

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import fastelrl as fe
-from fastelrl.lifelong.bayesian.latents import Block, Latents, Prior, TaskLatents
+from fastelrl.lifelong.bayesian.latents import Latents, PartLatents, Prior, TaskLatents
 from tests.lifelong.bayesian.worlds import repaid
 
 
@@ -51,8 +51,8 @@ def test_a_prior_moves_the_latents_as_bayes_rule_does():
     X, y = rng.normal(size=(5, 3)), rng.normal(size=5)
     covariance = np.linalg.inv(np.eye(3) + X.T @ X)
     codes = np.append(1, covariance @ X.T @ y)[None]
-    block = Block(np.arange(4), codes, np.eye(4)[None], np.zeros((1, 0, 0)))
-    latents = TaskLatents(Latents(codes, np.pad(covariance, (1, 0))[None], [block]), 0, 0.0)
+    of_part = PartLatents(np.arange(4), codes, np.eye(4)[None], np.zeros((1, 0, 0)))
+    latents = TaskLatents(Latents(codes, np.pad(covariance, (1, 0))[None], [of_part]), 0, 0.0)
     along, spread = np.linalg.qr(rng.normal(size=(3, 2)))[0].T, np.array([[0.5, 0.1], [0.1, 0.3]])
     latents.adopt(Prior(np.pad(along, [(0, 0), (1, 0)]), np.array([0.4, -0.2]), spread))
 

@@ -25,11 +25,11 @@ def grouped_precision(rng, lengths, softmax=False):
     groups = np.split(weights, starts[1:-1])
     shared = rng.random(len(lengths))
     if softmax:
-        blocks = [np.diag(w) - np.outer(w, w) / w.sum() for w in groups]
+        by_part = [np.diag(w) - np.outer(w, w) / w.sum() for w in groups]
     else:
-        blocks = [np.linalg.inv(np.diag(1 / w) + v) for w, v in zip(groups, shared, strict=True)]
-    of_means = np.array([0.0 if softmax else block.sum() for block in blocks])
-    return effects.Precision(starts, weights, of_means), linalg.block_diag(*blocks)
+        by_part = [np.linalg.inv(np.diag(1 / w) + v) for w, v in zip(groups, shared, strict=True)]
+    of_means = np.array([0.0 if softmax else of_part.sum() for of_part in by_part])
+    return effects.Precision(starts, weights, of_means), linalg.block_diag(*by_part)
 
 
 def design_of(n_states, n_actions=3):
@@ -103,7 +103,7 @@ def test_a_column_and_its_errors_are_a_gaussian_process_s_posterior(n_states):
     column, precision, y, noise, kernels = regression_problem(n_states)
     prior = np.tensordot(column.variances, kernels, 1)
     gain = prior @ np.linalg.inv(prior + noise)
-    column.update(precision.times(y), precision, 0, bent=False)
+    column.update(precision.times(y), precision, 0, has_logits=False)
     np.testing.assert_allclose(column.fitted, gain @ y, atol=0.02)
     drawn = column.draw_errors(precision, 400, 0.0, np.random.default_rng(0))
     errors = sum(dense(column.design, e) @ weights for e, (weights, _) in drawn.items())
@@ -119,7 +119,7 @@ def test_the_variances_go_to_the_greatest_evidence():
         return stats.multivariate_normal(cov=noise + np.tensordot(variances, kernels, 1)).logpdf(y)
 
     for _ in range(100):
-        column.update(precision.times(y - column.fitted), precision, 0, bent=False)
+        column.update(precision.times(y - column.fitted), precision, 0, has_logits=False)
     best = optimize.minimize(lambda logs: -evidence(np.exp(logs)), np.zeros(5))
     assert evidence(column.variances) == pytest.approx(-best.fun, abs=0.01)
 

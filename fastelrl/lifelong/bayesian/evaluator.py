@@ -17,7 +17,7 @@ from fastelrl.mdp.model import MDP
 from fastelrl.planning import Solution, solve
 
 
-class Outlook:
+class Evaluator:
     """Errors are taken to first order: a value's is each backup's, summed over the policy's steps.
 
     Args:
@@ -49,8 +49,8 @@ class Outlook:
     def plan(self, confidence: float, visited: Flags) -> Places:
         """Of several candidates, the one whose gain over the practice has the best lower bound.
 
-        They pay, at several rates, for the standard error of each action's advantage, as far as the
-        practice avoids that action. The last takes only usual actions, as all of them do in states
+        Each lowers an action's reward by a multiple of its advantage's standard error, as far as
+        the practice avoids it. The last takes only usual actions, as all of them do in states
         that no task has `visited`.
         """
         model, practice, avoided = self.model, self.practice, self._avoided
@@ -79,10 +79,10 @@ class Outlook:
     def _solve(self, rewards: Floats, available: Flags, values: Floats | None) -> Solution:
         """At gamma = 1 a slight discount prefers the short way to waiting on some tiny chance."""
         model, gamma = self.model, min(self.model.gamma, MOST_GAMMA_TO_PLAN)
-        wary = MDP.from_parts(
+        penalised = MDP.from_parts(
             model.dynamics, rewards, gamma, ending=model.ending, available=available
         )
-        return solve(wary, tol=None, initial_values=values)
+        return solve(penalised, tol=None, initial_values=values)
 
     def assess(
         self, policy: Floats, baseline: Floats | None, rng: np.random.Generator, n_draws: int
@@ -124,7 +124,7 @@ class Outlook:
 
     @cached_property
     def _capped_rewards(self) -> Floats:
-        """Without huge fines: no plan pays them, and their errors would drown all others."""
+        """Without huge fines: no plan pays them, and their errors would dominate all others."""
         offered = self._rewards[self.model.available]
         middle = np.partition(offered, len(offered) // 2)[len(offered) // 2]
         floor = middle - EXTREME * (offered.max() - middle or np.inf)
@@ -148,7 +148,7 @@ class Outlook:
 
     @cached_property
     def _informed_rewards(self) -> Floats:
-        """The rewards, less what the practice's choices say against the actions that it avoids.
+        """The rewards, lowered for the actions that the practice avoids.
 
         A practice is more often right than wrong. That multiplies an advantage's normal posterior
         by the odds where it is negative, and the shift is that of its mean. Random logs have none.
