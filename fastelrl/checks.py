@@ -1,6 +1,5 @@
 """Checks on users' arguments. Each returns a clean value, or raises and names the cause."""
 
-import os
 from collections.abc import Collection
 from importlib import import_module
 from numbers import Integral, Real
@@ -22,6 +21,8 @@ MAX_INDEX = 2**31 - 1
 MAX_MAGNITUDE = 1e100
 # Wide enough for float32 input, and too narrow for a probability that was left out.
 PROBABILITY_TOLERANCE = 1e-5
+# Reading the memory limit takes 0.3 ms, which would slow smaller jobs.
+_UNCHECKED_BYTES = 2**28
 
 
 def whole_number(name: str, value: Any, minimum: int = 1, maximum: int = MAX_INDEX) -> int:
@@ -146,14 +147,18 @@ def frozen(array: NDArray) -> NDArray:
 
 
 def require_memory(n_bytes: float, what: str) -> None:
-    """Refuses, before anything is allocated, a job larger than the machine's memory."""
-    if n_bytes < 2**28 or not hasattr(os, "sysconf"):
+    """Refuses, before anything is allocated, a job larger than the process can have."""
+    if n_bytes < _UNCHECKED_BYTES:
         return
-    installed = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    if n_bytes > installed:
+    import proclimits
+
+    budget = proclimits.get_memory_budget()  # of a container, or of a Windows job
+    limit = proclimits.get_machine_memory_bytes() if budget is None else budget.limit
+    if limit is not None and n_bytes > limit:
+        holder = "this machine has" if budget is None else "this process is limited to"
         raise ValueError(
             f"{what} would need about {n_bytes / 2**30:,.1f} GiB of memory, "
-            f"and this machine has {installed / 2**30:,.1f} GiB"
+            f"and {holder} {limit / 2**30:,.1f} GiB"
         )
 
 
