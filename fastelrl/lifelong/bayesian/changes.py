@@ -78,7 +78,7 @@ class _Contrasts:
         n, n_rows = totals(cells.n_rows[None])
         means = totals(cells.n_rows * values)[1] / n_rows
         gaps = values - means[:, stratum[entry]]
-        squares, scatter = totals(cells.n_rows * gaps**2 + cells.scatter * slopes**2)
+        squares, scatter = totals(cells.n_rows * gaps**2 + (np.sqrt(cells.scatter) * slopes) ** 2)
         spread, floor = _row_variances(n_rows[0], means, scatter)
         scatter, floor, spread = (
             x.repeat(lengths, 1) for x in (scatter / spread, floor / spread, spread)
