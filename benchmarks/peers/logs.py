@@ -55,6 +55,8 @@ def comparisons(data=None):
         random_log(700_000, 1000, 20).to_csv(generated, index=False)
         name, text = "generated log", generated.read_bytes()
         yield fit_beside_reading("generated log of 700,000 rows, not packed", generated, model)
+        random_log(700_000, 1000, 20).rename_axis("time").to_csv(generated)
+        yield fit_beside_reading("the same with a time, so in periods", generated, model)
 
         if data:
             name, text = "baseball log", gzip.decompress((data / "baseball.csv.gz").read_bytes())

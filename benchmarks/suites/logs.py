@@ -243,6 +243,9 @@ class Periods:
     def time_periods_of_rows(self, n_rows):
         self.rows.periods()
 
+    def time_dense_counts(self, n_rows):
+        self.counts.to_dense()
+
     def time_periods_of_counts(self, n_rows):
         self.counts.periods()
 

@@ -6,7 +6,7 @@ from cpython.exc cimport PyErr_CheckSignals
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
-from fastelrl._kernels.arrays cimport doubles, ints
+from fastelrl._kernels.arrays cimport doubles, empty_ints, ints
 from fastelrl._kernels.lanes cimport prefetch
 from fastelrl._kernels.simd cimport wide_int, wide_void
 
@@ -17,6 +17,7 @@ cdef enum:
 CELL = np.dtype(
     [("pair", "i4"), ("outcome", "i4"), ("count", "f8"), ("mean", "f8"), ("scatter", "f8")]
 )
+cdef object WHOLE = np.dtype(np.int64)
 
 
 # Rewards are summed as differences from the cell's first, so equal ones have no scatter at all.
@@ -201,6 +202,27 @@ def merge(first, second):
     return result
 
 
+def pool(const int64_t[::1] sorted_keys, const Py_ssize_t[::1] order, cells):
+    """A cell for each key, and the position of one of its own. `cells[order]` have the keys."""
+    cdef Py_ssize_t n = len(order), i, n_keys = 0
+    for i in range(n):
+        n_keys += i == 0 or sorted_keys[i] != sorted_keys[i - 1]
+    result = np.empty(n_keys, CELL)
+    cdef Py_ssize_t[::1] members = np.empty(n_keys, np.intp)
+    cdef const Cell* given = cells_of(cells)
+    cdef Cell* out = cells_of(result)
+    n_keys = 0
+    with nogil:
+        for i in range(n):
+            prefetch(&given[order[min(i + 16, n - 1)]])
+            if i and sorted_keys[i] == sorted_keys[i - 1]:
+                combine(&out[n_keys - 1], &given[order[i]])
+            else:
+                out[n_keys], members[n_keys] = given[order[i]], order[i]
+                n_keys += 1
+    return result, members.base
+
+
 def has_ending(cells):
     cdef const Cell* cell = cells_of(cells)
     cdef Py_ssize_t i
@@ -210,28 +232,58 @@ def has_ending(cells):
     return False
 
 
-def tabulate(cells, Py_ssize_t n_pairs):
-    """The successors as CSR data, indices and indptr; then endings, visits and reward sums."""
+def pair_totals(cells, Py_ssize_t n_states, Py_ssize_t n_actions):
+    """(S, A) tables of endings, visits and reward sums."""
     cdef const Cell* cell = cells_of(cells)
-    cdef Py_ssize_t n = len(cells), i, pair, n_entries = 0
-    cdef int64_t[::1] data = np.empty(n, np.int64)
-    cdef int32_t[::1] indices = np.empty(n, np.int32), indptr = np.zeros(n_pairs + 1, np.int32)
-    cdef int64_t[::1] endings = np.zeros(n_pairs, np.int64), visits = np.zeros(n_pairs, np.int64)
-    cdef double[::1] reward_sums = np.zeros(n_pairs)
-    with nogil:
-        for i in range(n):
-            pair = cell[i].pair
-            if not 0 <= pair < n_pairs:
-                raise ValueError("the counts do not fit their numbers of states and actions")
-            visits[pair] += <int64_t>cell[i].count
-            reward_sums[pair] += cell[i].count * cell[i].mean
-            if cell[i].outcome < 0:
-                endings[pair] = <int64_t>cell[i].count
-            else:
-                data[n_entries], indices[n_entries] = <int64_t>cell[i].count, cell[i].outcome
-                n_entries += 1
-                indptr[pair + 1] += 1
-        for pair in range(n_pairs):
-            indptr[pair + 1] += indptr[pair]
-    successors = data.base[:n_entries], indices.base[:n_entries], indptr.base
-    return successors, endings.base, visits.base, reward_sums.base
+    shape = n_states, n_actions
+    tables = np.zeros(shape, WHOLE), np.zeros(shape, WHOLE), np.zeros(shape)
+    cdef int64_t* endings = <int64_t*>data_of(tables[0])
+    cdef int64_t* visits = <int64_t*>data_of(tables[1])
+    cdef double* reward_sums = doubles(tables[2])
+    cdef Py_ssize_t i
+    for i in range(len(cells)):
+        require_fit(&cell[i], n_states, n_actions)
+        visits[cell[i].pair] += <int64_t>cell[i].count
+        reward_sums[cell[i].pair] += cell[i].count * cell[i].mean
+        if cell[i].outcome < 0:
+            endings[cell[i].pair] = <int64_t>cell[i].count
+    return tables
+
+
+def sparse_successors(cells, Py_ssize_t n_states, Py_ssize_t n_actions):
+    """The data, indices and indptr of an (S*A, S) CSR matrix."""
+    cdef const Cell* cell = cells_of(cells)
+    cdef Py_ssize_t n = len(cells), i, n_entries = 0
+    arrays = np.empty(n, WHOLE), empty_ints(n), np.zeros(n_states * n_actions + 1, np.int32)
+    cdef int64_t* data = <int64_t*>data_of(arrays[0])
+    cdef int32_t* indices = ints(arrays[1])
+    cdef int32_t* indptr = ints(arrays[2])
+    for i in range(n):
+        require_fit(&cell[i], n_states, n_actions)
+        if cell[i].outcome >= 0:
+            data[n_entries], indices[n_entries] = <int64_t>cell[i].count, cell[i].outcome
+            n_entries += 1
+            indptr[cell[i].pair + 1] += 1
+    for i in range(n_states * n_actions):
+        indptr[i + 1] += indptr[i]
+    return arrays[0][:n_entries], arrays[1][:n_entries], arrays[2]
+
+
+def dense_successors(cells, Py_ssize_t n_states, Py_ssize_t n_actions):
+    """(S, A, S)."""
+    cdef const Cell* cell = cells_of(cells)
+    table = np.zeros((n_states, n_actions, n_states), WHOLE)
+    cdef int64_t* counts = <int64_t*>data_of(table)
+    cdef Py_ssize_t i
+    for i in range(len(cells)):
+        require_fit(&cell[i], n_states, n_actions)
+        if cell[i].outcome >= 0:
+            counts[cell[i].pair * n_states + cell[i].outcome] = <int64_t>cell[i].count
+    return table
+
+
+cdef inline int require_fit(const Cell* cell, Py_ssize_t n_states, Py_ssize_t n_actions) except -1:
+    """Anyone can make a `Counts`, so its cells are not trusted."""
+    if not (0 <= cell.pair < n_states * n_actions and cell.outcome < n_states):
+        raise ValueError("the counts do not fit their numbers of states and actions")
+    return 0

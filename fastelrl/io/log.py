@@ -162,9 +162,10 @@ def count_apart(source: Table, *, share: float, seed: int, **options: Any) -> li
             yield steps | {"task": 2 * steps["task"] + (rng.random(length(steps)) < share)}
 
     reader = _open(source, **options)
-    totals = reader.read(lambda chunks: tally(marked(chunks)), ordered=False)
+    (totals,) = reader.read(lambda chunks: tally(marked(chunks)), ordered=False)
     totals["task"], held = np.divmod(totals["task"], 2)
-    return _counted(reader, [select(totals, held == part) for part in (0, 1)], has_periods=False)
+    parts = [[select(totals, held == part)] for part in (0, 1)]
+    return _counted(reader, parts, has_periods=False)
 
 
 def _open(source: Table, **options: Any) -> "Reader":
@@ -173,18 +174,18 @@ def _open(source: Table, **options: Any) -> "Reader":
     return Reader(source, Options(**options))
 
 
-def _counted(reader: "Reader", parts: list["Rows"], *, has_periods: bool) -> list[Log[Counts]]:
+def _counted(
+    reader: "Reader", parts: list[list["Rows"]], *, has_periods: bool
+) -> list[Log[Counts]]:
+    """A log from each result of `tally`."""
     from fastelrl.io.tally import split_by_task
 
     (tasks, states, actions), summary = reader.numberings(), reader.summary()
-    return [
-        Log(
-            split_by_task(totals, tasks, states, actions, has_periods and summary.is_timed),
-            states.labels,
-            actions.labels,
-            int(totals["count"].sum()),
-            "mean" in totals,
-            summary,
+    logs, is_timed = [], has_periods and summary.is_timed
+    for shares in parts:
+        n_rows = sum(int(totals["cell"]["count"].sum()) for totals in shares)
+        by_task = split_by_task(shares, tasks, states, actions, reader.has_rewards, is_timed)
+        logs.append(
+            Log(by_task, states.labels, actions.labels, n_rows, reader.has_rewards, summary)
         )
-        for totals in parts
-    ]
+    return logs

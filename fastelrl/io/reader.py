@@ -95,6 +95,10 @@ class Reader:
         cautions.warn_of_ignored(self._source, falls)
         return result
 
+    @property
+    def has_rewards(self) -> bool:
+        return "reward" in self._layout.roles
+
     def numberings(self) -> tuple[Numbering, Numbering, Numbering]:
         """Of the tasks, states and actions. Only tasks without times are in the order met."""
         return self._number("task"), self._number("state", "next_state"), self._number("action")

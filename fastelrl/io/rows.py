@@ -24,15 +24,34 @@ def length(rows: Rows) -> int:
 
 def group_numbers(*columns: np.ndarray) -> np.ndarray:
     """A number for each combination of these columns' codes, from 0 in the order met."""
+    return pd.factorize(_keys(columns)[0], size_hint=FEW)[0]
+
+
+def sort_by(*columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A rising key for each combination of these columns' codes, and the stable order to it."""
+    key, n_keys = _keys(columns)
+    row_bits = len(key).bit_length()
+    if n_keys << row_bits >= 2**63:
+        order = np.argsort(key, kind="stable")
+        return key[order], order
+    # NumPy sorts plain numbers several times as fast as it finds their order.
+    key <<= row_bits
+    key |= np.arange(len(key))
+    key.sort()
+    return key >> row_bits, (key & (2**row_bits - 1)).astype(np.intp, copy=False)
+
+
+def _keys(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, int]:
+    """One number for each row's codes, in their order; and a bound on these numbers."""
     key, n_keys = np.zeros(len(columns[0]), np.int64), 1
     for column in columns:
         size = int(column.max(initial=0)) + 1
         if n_keys * size >= 2**63:
-            key, n_keys = pd.factorize(key)[0], len(key)
+            key, n_keys = np.unique(key, return_inverse=True)[1], len(key)
         key *= size
         key += column
         n_keys *= size
-    return pd.factorize(key, size_hint=FEW)[0]
+    return key, n_keys
 
 
 def one_of_each(group: np.ndarray) -> np.ndarray:

@@ -1,112 +1,134 @@
 """Counting the rows of all tasks together, while their labels are still coming in."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from itertools import pairwise, starmap
 
 import numpy as np
 
 from fastelrl import checks
-from fastelrl._kernels.cells import CELL
+from fastelrl._kernels.cells import CELL, pool
+from fastelrl.io import sources
 from fastelrl.io.labels import Numbering
-from fastelrl.io.rows import (
-    Rows,
-    group_numbers,
-    join,
-    length,
-    one_of_each,
-    select,
-    spans,
-    stable_order,
-)
+from fastelrl.io.rows import Rows, join, length, select, sort_by, spans, stable_order
 from fastelrl.io.timeline import Timeline
-from fastelrl.mdp.counts import ENDING, Cells, Counts, PeriodCells, check_size
+from fastelrl.mdp.counts import ENDING, Counts, PeriodCells, check_size
 from fastelrl.mdp.labels import Label
 
-KEYS = ("block", "state", "action", "outcome")
+# NumPy copies plain bytes several times as fast as it copies records.
+_BYTES = np.dtype((np.void, CELL.itemsize))
+# Periods multiply the cells. Taking a share of the tasks at a time keeps the work arrays small.
+_SHARES = 16
 
 
-def tally(chunks: Iterable[Rows]) -> Rows:
-    """For each block, state, action and outcome: the count, and the rewards' mean and scatter.
+def tally(chunks: Iterable[Rows]) -> list[Rows]:
+    """A `cell` for each `block`, `state`, `action` and `outcome`, in shares of the tasks.
 
     A block is a `task`, or if the steps have times, one of its periods, in the order of time.
     """
-    timeline, totals = Timeline(), None
-    held: list[Rows] = []
+    shares: defaultdict[int, _Share] = defaultdict(_Share)
     for steps in chunks:
+        if "when" not in steps:
+            shares[0].hold(steps)
+            continue
+        number = steps["task"] % _SHARES
+        order = stable_order(number)
+        for share, span in enumerate(spans(number, _SHARES)):
+            if span.stop > span.start:
+                shares[share].hold(select(steps, order[span]))
+    return [shares.pop(number).finish() for number in list(shares)]
+
+
+class _Share:
+    def __init__(self) -> None:
+        self._timeline, self._held, self._n_held = Timeline(), list[Rows](), 0
+        self._totals: Rows | None = None
+
+    def hold(self, steps: Rows) -> None:
         # Pooling only when the entries have doubled keeps the time linear however many differ.
-        if held and (totals is None or sum(map(length, held)) >= length(totals)):
-            totals, held = _add(totals, join(held), timeline, final=False), []
-        held.append(steps)
-    return _add(totals, join(held), timeline, final=True)
+        n_pooled = length(self._totals) if self._totals else 0
+        if self._n_held > max(n_pooled, sources.CHUNK_CELLS // 32):
+            self._totals = _add(self._totals, join(self._held), self._timeline, final=False)
+            self._held, self._n_held = [], 0
+        self._held.append(steps)
+        self._n_held += length(steps)
+
+    def finish(self) -> Rows:
+        return _add(self._totals, join(self._held), self._timeline, final=True)
 
 
 def _add(totals: Rows | None, steps: Rows, timeline: Timeline, *, final: bool) -> Rows:
     part = {name: steps[name] for name in ("task", "state", "action")}
     part["block"] = steps["task"]
-    part["outcome"] = np.where(steps["terminated"], ENDING, steps["next_state"])
-    part["count"] = np.ones(length(steps))
-    if "reward" in steps:
-        part |= {"mean": steps["reward"], "scatter": np.zeros(length(steps))}
+    part["outcome"] = np.where(steps["terminated"], np.int32(ENDING), steps["next_state"])
     if "when" in steps:
         renumbered, part["block"] = timeline.add(steps["task"], steps["when"], final=final)
         totals = totals and totals | {"block": renumbered[totals["block"]]}
-    return _pool(part if totals is None else join([totals, part]))
+    n_old = length(totals) if totals else 0
+    cells = np.zeros(n_old + length(steps), CELL)
+    cells["count"][n_old:], cells["mean"][n_old:] = 1, steps.get("reward", 0)
+    if totals:
+        cells.view(_BYTES)[:n_old] = totals["cell"].view(_BYTES)
+        part = {name: np.concatenate([totals[name], column]) for name, column in part.items()}
+    return _pooled(part | {"cell": cells})
+
+
+def _pooled(entries: Rows) -> Rows:
+    """In order of block, state, action and outcome, with one cell for each."""
+    key = entries["block"], entries["state"], entries["action"], entries["outcome"] - ENDING
+    cells, members = pool(*sort_by(*key), entries["cell"])
+    return select({n: c for n, c in entries.items() if n != "cell"}, members) | {"cell": cells}
 
 
 def split_by_task(
-    totals: Rows, tasks: Numbering, states: Numbering, actions: Numbering, is_timed: bool
+    shares: list[Rows],
+    tasks: Numbering,
+    states: Numbering,
+    actions: Numbering,
+    has_rewards: bool,
+    is_timed: bool,
 ) -> dict[Label, Counts]:
+    """It empties `shares`, so that each is freed in turn."""
     n_states, n_actions = check_size(len(states.labels), len(actions.labels))
-    totals = totals | {
-        "task": tasks.codes[totals["task"]],
-        "state": states.codes[totals["state"]],
-        "action": actions.codes[totals["action"]],
-        "outcome": np.append(states.codes, np.int32(ENDING))[totals["outcome"]],
-    }
-    size, n_tasks = (n_states, n_actions), len(tasks.labels)
-    by_period = _by_period(*_cells(totals, *size), n_tasks) if is_timed else [None] * n_tasks
-    cells, entries = _cells(totals | {"block": totals["task"]}, *size)
-    shared = (*size, states.labels, actions.labels, "mean" in totals)
-    parts = zip(tasks.labels, spans(entries["task"], n_tasks), by_period, strict=True)
-    return {task: Counts(cells[span], *shared, periods) for task, span, periods in parts}
+    shared = n_states, n_actions, states.labels, actions.labels, has_rewards
+    counts = [Counts(checks.frozen(np.empty(0, CELL)), *shared)] * len(tasks.labels)
+    while shares:
+        totals = shares.pop()
+        totals["state"], totals["action"] = (
+            states.codes[totals["state"]],
+            actions.codes[totals["action"]],
+        )
+        totals["outcome"] = np.append(states.codes, np.int32(ENDING))[totals["outcome"]]
+        by_period = _by_period(_finished(totals, n_actions)) if is_timed else {}
+        totals = _finished(totals | {"block": totals["task"]}, n_actions)
+        for task, span in _runs(totals["task"]):
+            counts[tasks.codes[task]] = Counts(totals["cell"][span], *shared, by_period.get(task))
+    return dict(zip(tasks.labels, counts, strict=True))
 
 
-def _by_period(cells: Cells, entries: Rows, n_tasks: int) -> Sequence[PeriodCells | None]:
+def _by_period(totals: Rows) -> dict[int, PeriodCells]:
     """For each task that has several periods."""
-    ends = np.append(np.flatnonzero(np.diff(entries["block"])) + 1, len(cells))
-    of_cells, of_ends = spans(entries["task"], n_tasks), spans(entries["task"][ends - 1], n_tasks)
-    return [
-        (cells[span], ends[own] - span.start) if own.stop - own.start > 1 else None
-        for span, own in zip(of_cells, of_ends, strict=True)
-    ]
+    ends = np.flatnonzero(np.diff(totals["block"], append=-1)) + 1
+    runs = zip(_runs(totals["task"]), _runs(totals["task"][ends - 1]), strict=True)
+    return {
+        task: (totals["cell"][span], ends[own] - span.start)
+        for (task, span), (_, own) in runs
+        if own.stop - own.start > 1
+    }
 
 
-def _cells(entries: Rows, n_states: int, n_actions: int) -> tuple[Cells, Rows]:
-    """The cells of each block in turn, by task; and the entries in the same order."""
-    entries = _pool(entries)
-    entries["pair"] = entries["state"] * n_actions + entries["action"]
-    order = np.argsort(entries["pair"].astype(np.int64) * (n_states + 1) + entries["outcome"])
-    for name in ("block", "task"):
-        order = order[stable_order(entries[name][order])]
-    entries = select(entries, order)
-    cells = np.zeros(length(entries), CELL)
-    for name in entries.keys() & set(CELL.names or ()):
-        cells[name] = entries[name]
-    return checks.frozen(cells), entries
+def _runs(codes: np.ndarray) -> Iterator[tuple[int, slice]]:
+    """Each code of a sorted array, and where it lies."""
+    starts = np.flatnonzero(np.diff(codes, prepend=-1))
+    places = starmap(slice, pairwise([*starts.tolist(), len(codes)]))
+    return zip(codes[starts].tolist(), places, strict=True)
 
 
-def _pool(entries: Rows) -> Rows:
-    """Merges the entries that have the same key."""
-    *others, outcome = (entries[name] for name in KEYS)
-    group = group_numbers(*others, outcome - ENDING)
-    member = one_of_each(group)
-    pooled = {name: entries[name][member] for name in ("task", *KEYS)}
-    pooled["count"] = np.bincount(group, entries["count"])
-    if "mean" in entries:
-        # Measured from one member, equal rewards have no scatter and large ones lose no digits.
-        origin = entries["mean"][member]
-        gap = entries["mean"] - origin[group]
-        shift = np.bincount(group, entries["count"] * gap) / pooled["count"]
-        gap -= shift[group]
-        pooled["mean"] = origin + shift
-        pooled["scatter"] = np.bincount(group, entries["scatter"] + entries["count"] * gap**2)
-    return pooled
+def _finished(totals: Rows, n_actions: int) -> Rows:
+    """Pooled anew, with the codes written into the cells."""
+    totals = _pooled(totals)
+    cells = totals["cell"]
+    cells["pair"] = totals["state"] * n_actions + totals["action"]
+    cells["outcome"] = totals["outcome"]
+    checks.frozen(cells)
+    return totals

@@ -1,17 +1,17 @@
 """Counting rows of experience."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
-from typing import TYPE_CHECKING, Any, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from fastelrl import checks
-from fastelrl._kernels.cells import CELL, tabulate, tally
+from fastelrl._kernels.cells import CELL, dense_successors, pair_totals, sparse_successors, tally
 from fastelrl.checks import Floats
 from fastelrl.mdp.labels import Label
 from fastelrl.mdp.transitions import Transitions
@@ -28,10 +28,13 @@ PeriodCells: TypeAlias = tuple[Cells, NDArray[np.intp]]
 # A number of states, or the number of levels in each of their columns.
 StateSize: TypeAlias = int | Sequence[int]
 
+Table = TypeVar("Table")
+
 ENDING = -1
+_SURELY_FITS = 2**20  # pairs
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, init=False, eq=False)
 class Counts:
     """All that the learners need to know of some rows; they take it in place of `Transitions`.
 
@@ -46,6 +49,22 @@ class Counts:
     has_rewards: bool = True
     _by_period: PeriodCells | None = field(default=None, repr=False)
 
+    def __init__(
+        self,
+        cells: Cells,
+        n_states: int,
+        n_actions: int,
+        states: tuple[Label, ...] | None = None,
+        actions: tuple[Label, ...] | None = None,
+        has_rewards: bool = True,
+        _by_period: PeriodCells | None = None,
+    ) -> None:
+        # A frozen dataclass's own __init__ takes longer than counting a few rows.
+        fields = self.__dict__
+        fields["cells"], fields["n_states"], fields["n_actions"] = cells, n_states, n_actions
+        fields["states"], fields["actions"], fields["has_rewards"] = states, actions, has_rewards
+        fields["_by_period"] = _by_period
+
     def periods(self) -> list[Self]:
         """The counts of each of the rows' `periods`, the earliest first."""
         if self._by_period is None:
@@ -59,26 +78,35 @@ class Counts:
         """Sparse (S*A, S): steps from row `s*A + a` that carried on to each state."""
         from scipy.sparse import csr_array
 
-        return csr_array(self._tables[0], shape=(self.n_states * self.n_actions, self.n_states))
+        shape = self.n_states * self.n_actions, self.n_states
+        return csr_array(self._tabulated(sparse_successors), shape=shape)
+
+    def to_dense(self) -> NDArray[np.int64]:
+        """New (S, A, S): the same as `successors`, and quicker where there are few states."""
+        checks.require_memory(8 * self.n_states**2 * self.n_actions, "the dense counts")
+        return self._tabulated(dense_successors)
 
     @property
     def endings(self) -> NDArray[np.int64]:
         """(S, A): steps that ended the episode."""
-        return self._tables[1].reshape(self.n_states, self.n_actions)
+        return self._pair_totals[0]
 
     @property
     def visits(self) -> NDArray[np.int64]:
         """(S, A): all steps."""
-        return self._tables[2].reshape(self.n_states, self.n_actions)
+        return self._pair_totals[1]
 
     @property
     def reward_sums(self) -> Floats:
         """(S, A): the rewards of all steps."""
-        return self._tables[3].reshape(self.n_states, self.n_actions)
+        return self._pair_totals[2]
 
     @cached_property
-    def _tables(self) -> tuple[tuple, NDArray, NDArray, NDArray]:
-        return tabulate(np.ascontiguousarray(self.cells, CELL), self.n_states * self.n_actions)
+    def _pair_totals(self) -> tuple[NDArray, ...]:
+        return self._tabulated(pair_totals)
+
+    def _tabulated(self, kernel: Callable[[Cells, int, int], Table]) -> Table:
+        return kernel(np.ascontiguousarray(self.cells, CELL), self.n_states, self.n_actions)
 
 
 def count(transitions: Transitions, n_states: StateSize, n_actions: int) -> Counts:
@@ -142,6 +170,13 @@ def check_shape(n_states: StateSize) -> tuple[int, ...]:
 
 
 def check_size(n_states: StateSize, n_actions: int) -> tuple[int, int]:
+    # Plain sizes pass without a call, since counting a few rows takes no longer than those.
+    if (
+        type(n_states) is int
+        and type(n_actions) is int
+        and 0 < n_actions <= n_states * n_actions < _SURELY_FITS
+    ):
+        return n_states, n_actions
     n_states = math.prod(check_shape(n_states))
     n_actions = checks.whole_number("n_actions", n_actions, maximum=2**62)
     n_pairs = n_states * n_actions

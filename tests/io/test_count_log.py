@@ -3,12 +3,13 @@ from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import fastelrl as fe
 from fastelrl.io import count_log, sources
-from fastelrl.io.rows import group_numbers
+from fastelrl.io.rows import group_numbers, sort_by
 from tests.io.reference import HEADER, text_of
 
 STATES = st.sampled_from(["s10", "s2", "7", "007"])
@@ -67,3 +68,11 @@ def test_memory_does_not_grow_with_the_rows(tmp_path, monkeypatch):
 def test_keys_too_large_for_one_word_stay_distinct():
     first, top = np.array([0, 1, 4, 0], np.int32), np.full(4, 2**31 - 1, np.int32)
     assert list(group_numbers(first, top, top, top)) == [0, 1, 2, 0]
+
+
+@pytest.mark.parametrize("largest", [3, 2**20, 2**31 - 1])
+def test_sorting_by_codes_whose_keys_overflow(largest):
+    columns = np.random.default_rng(0).choice([0, 1, largest], (3, 200))
+    keys, order = sort_by(*columns)
+    np.testing.assert_array_equal(order, np.lexsort(columns[::-1]))
+    np.testing.assert_array_equal(np.diff(keys) > 0, np.diff(columns[:, order]).any(axis=0))

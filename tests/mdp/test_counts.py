@@ -16,6 +16,9 @@ def assert_counted(rows, n_states, n_actions):
     pair, live = rows.state.astype(int) * n_actions + rows.action, ~rows.terminated
     entries = (np.ones(live.sum()), (pair[live], rows.next_state[live]))
     assert (counts.successors != sp.coo_array(entries, shape=counts.successors.shape)).nnz == 0
+    if n_states <= 100:
+        dense = counts.successors.toarray().reshape(n_states, n_actions, n_states)
+        np.testing.assert_array_equal(counts.to_dense(), dense, strict=True)
     tables = (counts.visits, None), (counts.endings, ~live), (counts.reward_sums, rows.reward)
     for table, weights in tables:
         expected = np.bincount(pair, weights, n_states * n_actions).reshape(n_states, n_actions)
@@ -32,6 +35,14 @@ def assert_counted(rows, n_states, n_actions):
 def test_counts_equal_numpy_s(seed, n_rows, n_states, n_actions):
     rows = random_log(np.random.default_rng(seed), n_rows, n_states, n_actions, reach=3, ending=0.2)
     assert_counted(rows, n_states, n_actions)
+
+
+@pytest.mark.parametrize("size", [(1, 2), (2, 2), (-3, -2)])
+def test_counts_made_by_hand_with_the_wrong_size_give_no_table(size):
+    counts = fe.Counts(fe.count(fe.Transitions([1], [1], [0], [2]), 3, 2).cells, *size)
+    for table in (lambda: counts.visits, lambda: counts.successors, counts.to_dense):
+        with pytest.raises(ValueError, match=r"do not fit|negative"):
+            table()
 
 
 def test_more_rows_than_one_sort_takes():

@@ -62,7 +62,7 @@ def drive(
             )
         return
     if isinstance(agent, QLearner):
-        agent = _SingleStage(agent, task)
+        agent.q_values = np.where(task.available, agent.q_values, -np.inf)
     if not (hasattr(agent, "act") and hasattr(agent, "update")):
         raise TypeError(f"an agent must be a Learner, or have act and update, unlike {agent!r:.80}")
     if is_lifelong(agent):
@@ -84,22 +84,6 @@ def _observed(learner: Learner, observe: Observer) -> Iterator[None]:
         yield
     finally:
         del vars(learner)["partial_fit"]
-
-
-class _SingleStage:
-    """A `QLearner` as an `OnlineAgent`."""
-
-    def __init__(self, agent: QLearner, task: MDP) -> None:
-        agent.q_values = np.where(task.available, agent.q_values, -np.inf)
-        self._agent, self.end_episode = agent, agent.end_episode
-
-    def act(self, state: int) -> int:
-        return self._agent.act(0, state)
-
-    def update(
-        self, state: int, action: int, reward: float, next_state: int, terminated: bool
-    ) -> None:
-        self._agent.update(0, state, action, reward, next_state, 0, terminated)
 
 
 class _Draws:
