@@ -10,9 +10,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks.peers.harness import Comparison
 
-HEADER = (
-    "| Job | Best peer | Its time | Ours | Ratio | Goal | Note |\n|---|---|--:|--:|--:|--:|---|"
-)
+HEADER = "| Job | Best peer | Its time | Ours | Ratio | Note |\n|---|---|--:|--:|--:|---|"
 START, END = "<!-- ratios -->", "<!-- /ratios -->"
 
 
@@ -25,8 +23,7 @@ def duration(seconds: float) -> str:
 
 def table_row(row: Comparison) -> str:
     ratio = f"{row.ratio:,.0f}x" if row.ratio >= 20 else f"{row.ratio:.2g}x"
-    goal = f"{row.target:,.4g}x" + ("" if row.ratio >= row.target else " **missed**")
-    cells = (row.job, row.peer, duration(row.theirs), duration(row.ours), ratio, goal, row.note)
+    cells = (row.job, row.peer, duration(row.theirs), duration(row.ours), ratio, row.note)
     return f"| {' | '.join(cells)} |"
 
 

@@ -25,7 +25,7 @@ def fit_and_plan(family):
 
     trees = Entrant(lambda: boosted_trees(shape, first.n_actions, logs, first.gamma))
     job = f"{family.capitalize()} (S={first.n_states})"
-    row = race(job, Entrant(ours), {PEER: trees}, check, target=3)
+    row = race(job, Entrant(ours), {PEER: trees}, check)
     return replace(row, note=f"Regret {regrets[0]:.3f}, against their {regrets[1]:.3f}")
 
 

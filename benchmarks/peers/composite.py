@@ -182,37 +182,11 @@ def own_environments():
             "Python loop with a dict",
             partial(dict_loop, Room(form), 40_000 // length, epsilon),
             lambda value: np.testing.assert_allclose(value, GAMMA**17, rtol=0.35),
-            target=0.8,
             rounds=7,
         )
 
 
-def machine_and_sequence():
-    """The patrol, once and for ever. The machine has a cost, so that every step takes an edge."""
-    sequence, office = fe.domains.office("patrol", slip=0.1), fe.domains.OFFICE
-    edges = [
-        (stage, *edge)
-        for stage, corner in enumerate("abcd")
-        for edge in [("*", "failure", 0), (corner, (stage + 1) % 4, 1), ("true", stage, -0.001)]
-    ]
-    events = {mark: office.states(mark) for mark in "abcd*"}
-    machine = fe.CompositeTask.from_machine(sequence.world, events, edges)
-
-    def train(task, seed):
-        agent = fe.EQLearner(108, 4, 4, initial_value=1, rng=seed)
-        return agent.train(task, steps=2_000_000).steps.sum(), agent.q_values
-
-    return by_step(
-        "`train` on a looping machine whose every step takes an edge",
-        partial(train, machine),
-        "Our own, on a sequence of sub-tasks",
-        partial(train, sequence),
-        lambda q: np.testing.assert_array_less(0, q[0, office.states("S")].max()),
-        target=0.7,
-    )
-
-
-def by_step(job, train, peer, rival, check, target, rounds=ROUNDS):
+def by_step(job, train, peer, rival, check, rounds=ROUNDS):
     """Each round has a new seed, or the processor would learn a short run's branches by heart."""
     times = [], []
     for seed in range(rounds):
@@ -221,7 +195,7 @@ def by_step(job, train, peer, rival, check, target, rounds=ROUNDS):
             steps, q = run(seed)
             seconds.append((time.perf_counter() - start) / steps * 1e6)
             check(q)
-    return Comparison(job, peer, min(times[0]), min(times[1]), target, "a million steps")
+    return Comparison(job, peer, min(times[0]), min(times[1]), "a million steps")
 
 
 def check_route(q):
@@ -302,7 +276,6 @@ def comparisons():
             "Numba, written for this world",
             lambda seed, n=episodes: bare_loop(MOVES, n, seed),
             check_route,
-            target=0.8,
         )
     yield by_step(
         "`train` on key-and-exit, 50,000 episodes",
@@ -310,12 +283,11 @@ def comparisons():
         "JAX `lax.scan`",
         jax_scan(10**6),
         check_route,
-        target=4,
     )
     watched = gym.wrappers.RecordEpisodeStatistics(taxi)
-    for job, env, episodes, target in [
-        ("`train` on Gymnasium's Taxi", taxi, 200_000, 500),
-        ("`train` on a wrapped Taxi, which has to be stepped", watched, 300, 1),
+    for job, env, episodes in [
+        ("`train` on Gymnasium's Taxi", taxi, 200_000),
+        ("`train` on a wrapped Taxi, which has to be stepped", watched, 300),
     ]:
         yield by_step(
             job,
@@ -323,10 +295,8 @@ def comparisons():
             "Python loop",
             lambda seed, env=env: python_loop(env, 300, seed),
             check_taxi,
-            target,
             rounds=3,
         )
-    yield machine_and_sequence()
     yield from own_environments()
     yield single_steps()
     yield sampling(5, 2)

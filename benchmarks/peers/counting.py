@@ -1,5 +1,7 @@
 """Counting rows."""
 
+from collections import deque
+
 import numpy as np
 import scipy.sparse
 
@@ -42,7 +44,7 @@ def dense_race(n_rows, n_states, calls=200):
             np.testing.assert_allclose(table, expected, atol=1e-12)
 
     def repeated(function):
-        return Entrant(lambda: [function() for _ in range(calls)][-1])
+        return Entrant(lambda: deque((function() for _ in range(calls)), 1)[0])
 
     peers = {"`np.add.at`": repeated(by_add_at), "`np.bincount`": repeated(by_bincount)}
     job = f"`count` and its dense tables, {n_rows:,} rows, S={n_states}, {calls} times"

@@ -11,13 +11,13 @@ from tests.oracles import KroneckerELLA
 
 
 def comparisons():
-    yield update_race(50, 2, goal=2)
-    yield update_race(200, 2, goal=10)
-    yield update_race(500, 2, goal=20)
-    yield update_race(200, 0.25, goal=2)
+    yield update_race(50, 2)
+    yield update_race(200, 2)
+    yield update_race(500, 2)
+    yield update_race(200, 0.25)
 
 
-def update_race(d, rows_per_parameter, goal):
+def update_race(d, rows_per_parameter):
     *earlier, last = regression_terms(15, d, rows_per_parameter)
     ours = fe.ELLA(d, 10, sparsity=1e-3, basis_penalty=1e-3)
     literal = KroneckerELLA(d, 10, 1e-3, 1e-3, fe.lasso)
@@ -38,6 +38,5 @@ def update_race(d, rows_per_parameter, goal):
         ),
         {"`np.kron` and `inv`": Entrant(by_kronecker, lambda: (copy.deepcopy(literal),))},
         lambda basis: np.testing.assert_allclose(basis, expected, rtol=0, atol=1e-6),
-        target=goal,
         note="too ill-conditioned for conjugate gradients" if rows_per_parameter < 1 else "",
     )

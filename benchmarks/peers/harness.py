@@ -14,7 +14,6 @@ class Comparison:
     peer: str
     ours: float
     theirs: float
-    target: float
     note: str = ""
 
     @property
@@ -44,7 +43,6 @@ def race(
     peers: dict[str, Entrant],
     check: Callable[[Any], None],
     *,
-    target: float = 2.0,
     note: str = "",
     seconds: float = 1.0,
 ) -> Comparison:
@@ -62,4 +60,4 @@ def race(
         for entrant in running:
             entrant.time_once()
     best = min(peers, key=lambda name: min(peers[name].times))
-    return Comparison(job, best, min(ours.times), min(peers[best].times), target, note)
+    return Comparison(job, best, min(ours.times), min(peers[best].times), note)

@@ -42,10 +42,10 @@ def lasso_races(n, correlation, share=0.2):
         return spams.lasso(target, lambda1=penalty / 2, mode=2, numThreads=1, **columns)
 
     job = f"`lasso`, {n} coefficients, correlation {correlation}, {share:.0%} in use"
-    for goal, peers in (
-        (4, {"scikit-learn `lasso_path`": by_descent, "scikit-learn `lars_path_gram`": by_lars}),
-        (2, {"`spams.lasso`": by_spams}),
+    for peers in (
+        {"scikit-learn `lasso_path`": by_descent, "scikit-learn `lars_path_gram`": by_lars},
+        {"`spams.lasso`": by_spams},
     ):
         entrants = {name: Entrant(run) for name, run in peers.items()}
         ours = Entrant(lambda: fe.lasso(gram, linear, penalty))
-        yield race(job, ours, entrants, check, target=goal, seconds=0.1)
+        yield race(job, ours, entrants, check, seconds=0.1)

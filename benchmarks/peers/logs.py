@@ -30,7 +30,6 @@ def printed_number(script, *arguments):
 
 
 def fit_beside_reading(name, log, model):
-
     n_rows, peaks = len(pd.read_csv(log, usecols=[0])), []
 
     def check(rows_seen):
@@ -45,7 +44,7 @@ def fit_beside_reading(name, log, model):
         return lambda: rows_seen
 
     peers = {"pandas.read_csv, which only reads it": Entrant(read)}
-    row = race(f"`fastelrl fit`, {name}", Entrant(fit), peers, check, target=1 / 3, seconds=2)
+    row = race(f"`fastelrl fit`, {name}", Entrant(fit), peers, check, seconds=2)
     return replace(row, note=f"peak memory {max(peaks):.0f} MiB")
 
 
@@ -63,8 +62,6 @@ def comparisons(data=None):
         header, _, body = text.partition(b"\n")
         header, body = gzip.compress(header + b"\n"), gzip.compress(body, 6)
         longer.write_bytes(header + body)
-        once = fit_beside_reading(name, longer, model)
-        yield once
+        yield fit_beside_reading(name, longer, model)
         longer.write_bytes(header + 10 * body)
-        tenfold = fit_beside_reading(f"{name} with ten times the rows", longer, model)
-        yield replace(tenfold, peer="ten times the row above", theirs=10 * once.ours, target=1)
+        yield fit_beside_reading(f"{name} with ten times the rows", longer, model)

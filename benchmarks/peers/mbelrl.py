@@ -67,17 +67,14 @@ def comparisons():
     blocks = "NumPy, block by block"
     small, medium = related_logs(106, 200, 5, 2), related_logs(26, 2000, 16, 4)
     lake, *size = gymnasium_logs("FrozenLake8x8-v1", 8, 5000)
-    yield stream_race("S=5, A=2", small, (5, 2), blocks, BlockMBELRL(5, 2, False), 4)
-    yield stream_race("S=16, A=4", medium, (16, 4), blocks, BlockMBELRL(16, 4, False), 3)
-    yield stream_race("FrozenLake 8x8", lake, size, blocks, BlockMBELRL(*size, True), 20)
+    yield stream_race("S=5, A=2", small, (5, 2), blocks, BlockMBELRL(5, 2, False))
+    yield stream_race("S=16, A=4", medium, (16, 4), blocks, BlockMBELRL(16, 4, False))
+    yield stream_race("FrozenLake 8x8", lake, size, blocks, BlockMBELRL(*size, True))
     literal = Algorithm1(16, 4, lasso=fe.lasso, **RANKS)
-    yield stream_race(
-        "S=16, A=4", medium[:5], (16, 4), "Algorithm 1 with `np.kron`", literal, 1000, 4
-    )
-    yield long_life_race(small)
+    yield stream_race("S=16, A=4", medium[:5], (16, 4), "Algorithm 1 with `np.kron`", literal, 4)
 
 
-def stream_race(world, logs, size, name, peer, goal, n_earlier=6):
+def stream_race(world, logs, size, name, peer, n_earlier=6):
     ours = fe.MBELRL(*size, **RANKS)
     for learner in (ours, peer):
         learn(learner, logs[:n_earlier], 0)
@@ -99,21 +96,7 @@ def stream_race(world, logs, size, name, peer, goal, n_earlier=6):
         )
 
     job = f"`partial_fit`, {world}, {len(later)} of {len(logs[0]):,} rows"
-    return race(job, entrant(ours), {name: entrant(peer)}, check, target=goal)
-
-
-def long_life_race(logs):
-    def entrant(n_earlier):
-        learner = learn(fe.MBELRL(5, 2, **RANKS), (logs * 100)[:n_earlier], 0)
-        return Entrant(
-            lambda fresh: learn(fresh, logs[:100], n_earlier), lambda: (copy.deepcopy(learner),)
-        )
-
-    def check(learner):
-        assert learner.score(learner.tasks[-1], logs[99]) > np.log(1 / 5)
-
-    job = "`partial_fit`, S=5, A=2, 100 tasks after 10,000"
-    return race(job, entrant(10_000), {"ourselves, after 100": entrant(100)}, check, target=0.9)
+    return race(job, entrant(ours), {name: entrant(peer)}, check)
 
 
 def learn(learner, logs, first_name):

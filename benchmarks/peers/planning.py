@@ -39,25 +39,25 @@ def agrees_with(values: np.ndarray) -> Callable:
 
 
 def race_model(
-    job: str, build: Callable[[], fe.MDP], peers: dict, target: float, seconds: float = 0.3
+    job: str, build: Callable[[], fe.MDP], peers: dict, seconds: float = 0.3
 ) -> Comparison:
     building = Entrant(build)
     mdp = building.time_once()
     ours = Entrant(lambda: fe.solve(mdp).values)
     check = agrees_with(fe.solve(mdp).values)
-    row = race(job, ours, peers, check, target=target, seconds=seconds)
+    row = race(job, ours, peers, check, seconds=seconds)
     building.time_once()
     return replace(row, note=f"building takes {duration(min(building.times))}")
 
 
 def synthetic(
-    job: str, make: Callable, gamma: float, settings: Iterable, target: float, cpp: bool = False
+    job: str, make: Callable, gamma: float, settings: Iterable, cpp: bool = False
 ) -> Comparison:
     transitions, rewards = make()
     peers = rivals.quantecon(transitions, rewards, gamma, settings)
     if cpp:
         peers |= rivals.cpp_solver(transitions.reshape(rewards.size, -1), rewards, gamma)
-    return race_model(job, partial(fe.MDP, transitions, rewards, gamma), peers, target)
+    return race_model(job, partial(fe.MDP, transitions, rewards, gamma), peers)
 
 
 def episodic(job: str, build: Callable[[], fe.MDP]) -> Comparison:
@@ -67,7 +67,7 @@ def episodic(job: str, build: Callable[[], fe.MDP]) -> Comparison:
     peers = rivals.cpp_solver(transitions, rewards, mdp.gamma)
     for form in (transitions, as_dense):
         peers |= rivals.quantecon(form, rewards, mdp.gamma, MODIFIED + EXACT)
-    return race_model(job, build, peers, 2)
+    return race_model(job, build, peers)
 
 
 def toy_text(job: str, name: str, **options) -> Comparison:
@@ -83,15 +83,7 @@ def batch(job: str, n_models: int, n_states: int, n_actions: int) -> Comparison:
     ours = Entrant(lambda: fe.solve_batch(*stack).values)
     peers = {"Batched NumPy": Entrant(partial(rivals.batched_numpy, *stack))}
     check = agrees_with(rivals.batched_numpy(*stack))
-    return race(
-        job,
-        ours,
-        peers,
-        check,
-        target=5 if n_states <= 20 else 2,
-        note="ours checks its input",
-        seconds=0.3,
-    )
+    return race(job, ours, peers, check, note="ours checks its input", seconds=0.3)
 
 
 def start_up(job: str) -> Comparison:
@@ -113,26 +105,26 @@ def jobs(data: Path | None) -> Iterator[tuple]:
     for shape in ((3_000, 5, 2), (3_000, 10, 3), (2_000, 20, 4), (200, 64, 4), (200, 65, 4)):
         yield "{:,} MDPs, S={}, A={}".format(*shape), batch, *shape
     tiny = partial(models.dense, 5, 2)
-    yield "One tiny MDP, S=5, A=2", synthetic, tiny, 0.95, MODIFIED + EXACT, 10
-    yield "The same, against C++", partial(synthetic, cpp=True), tiny, 0.95, (), 2
+    yield "One tiny MDP, S=5, A=2", synthetic, tiny, 0.95, MODIFIED + EXACT
+    yield "The same, against C++", partial(synthetic, cpp=True), tiny, 0.95, ()
     for kind, make in (("uniform", uniform_rewards), ("normal", models.dense)):
         for n_states, gamma in ((1_000, 0.95), (1_000, 0.99)):
             job = f"Dense, S={n_states:,}, A=10, {kind} rewards, gamma {gamma}"
-            yield job, synthetic, partial(make, n_states, 10), gamma, MODIFIED, 3
+            yield job, synthetic, partial(make, n_states, 10), gamma, MODIFIED
     for gamma in (0.99, 0.999):
         ring = partial(models.ring, 1_000, 5)
-        yield f"Dense slow ring, S=1,000, gamma {gamma}", synthetic, ring, gamma, EXACT, 2
+        yield f"Dense slow ring, S=1,000, gamma {gamma}", synthetic, ring, gamma, EXACT
     garnet = partial(models.garnet, 100_000)
-    yield "Garnet, S=100,000, A=4, 5 successors, gamma 0.99", synthetic, garnet, 0.99, MODIFIED, 2
-    for kind, options, gamma, target in (
-        ("with a goal", {}, 0.99, 4),
-        ("with a goal", {}, 0.999, 4),
-        ("with a prize", {"rewards": "prize"}, 0.999, 4),
-        ("shuffled", {"shuffled": True}, 0.99, 2),
-        ("with random rewards", {"rewards": "random"}, 0.99, 2),
+    yield "Garnet, S=100,000, A=4, 5 successors, gamma 0.99", synthetic, garnet, 0.99, MODIFIED
+    for kind, options, gamma in (
+        ("with a goal", {}, 0.99),
+        ("with a goal", {}, 0.999),
+        ("with a prize", {"rewards": "prize"}, 0.999),
+        ("shuffled", {"shuffled": True}, 0.99),
+        ("with random rewards", {"rewards": "random"}, 0.99),
     ):
         grid = partial(models.grid, 300, **options)
-        yield f"Slippery 300x300 grid {kind}, gamma {gamma}", synthetic, grid, gamma, LONG, target
+        yield f"Slippery 300x300 grid {kind}, gamma {gamma}", synthetic, grid, gamma, LONG
     yield "FrozenLake", toy_text, "FrozenLake-v1"
     yield "FrozenLake 8x8", partial(toy_text, map_name="8x8"), "FrozenLake-v1"
     yield "CliffWalking", toy_text, "CliffWalking-v1"

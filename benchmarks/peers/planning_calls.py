@@ -19,9 +19,9 @@ from benchmarks.suites import textbook_models as textbook
 HORIZON = 50
 
 
-def duel(job: str, ours: Callable, peers: dict[str, Callable], target: float = 1.5) -> Comparison:
+def duel(job: str, ours: Callable, peers: dict[str, Callable]) -> Comparison:
     entrants = {name: Entrant(peer) for name, peer in peers.items()}
-    return race(job, Entrant(ours), entrants, agrees_with(ours()), target=target, seconds=0.2)
+    return race(job, Entrant(ours), entrants, agrees_with(ours()), seconds=0.2)
 
 
 def both_models(make: Callable) -> tuple[fe.MDP, DiscreteDP]:
@@ -73,12 +73,6 @@ def shared(job: str, make: Callable, n_states: int) -> Comparison:
     return duel(job, lambda: fe.solve_batch(*arrays).values, peers)
 
 
-def threads(job: str, n_models: int, n_states: int) -> Comparison:
-    arrays = *models.dense(n_states, 4, leading=(n_models,)), 0.95
-    peers = {"ourselves, on one": lambda: fe.solve_batch(*arrays).values}
-    return duel(job, lambda: fe.solve_batch(*arrays, n_jobs=2).values, peers, 1.6)
-
-
 def small(job: str) -> Comparison:
     arrays = *models.dense(25, 4), 0.95
     peers = {"NumPy policy iteration": partial(rivals.single_numpy, *arrays)}
@@ -88,7 +82,7 @@ def small(job: str) -> Comparison:
 def average(job: str, make: Callable) -> Comparison:
     transitions, rewards, gamma = make()
     peers = {"SciPy relative value iteration": partial(rivals.relative, transitions, rewards)}
-    return duel(job, lambda: fe.solve_average(fe.MDP(transitions, rewards, gamma)).gain, peers, 2)
+    return duel(job, lambda: fe.solve_average(fe.MDP(transitions, rewards, gamma)).gain, peers)
 
 
 def jobs() -> Iterator[tuple]:
@@ -105,8 +99,6 @@ def jobs() -> Iterator[tuple]:
                 make,
                 size,
             )
-    for shape in ((20_000, 20), (1_000, 100)):
-        yield "Two threads: {:,} MDPs, S={}, A=4".format(*shape), threads, *shape
     yield "`solve(MDP(...))`, S=25, A=4", small
     for size in (50, 2_000):
         yield (

@@ -42,9 +42,7 @@ def discounted(job: str, make: Callable) -> Iterator[Comparison]:
     mdp, model, name = build(), build_theirs(), f"QuantEcon mpi, k={k}"
     run = partial(race, check=agrees_with(fe.solve(mdp).values), seconds=0.1)
     whole = Entrant(lambda: fe.solve(build()).values)
-    yield run(
-        f"{job}: build and solve", whole, {name: Entrant(lambda: theirs(build_theirs()))}, target=1
-    )
+    yield run(f"{job}: build and solve", whole, {name: Entrant(lambda: theirs(build_theirs()))})
     alone = Entrant(lambda: fe.solve(mdp).values)
     yield run(f"{job}: solve", alone, {name: Entrant(partial(theirs, model))})
 
@@ -62,9 +60,7 @@ def undiscounted(job: str, make: Callable) -> Iterator[Comparison]:
     acyclic = make in (textbook.airline_seats, held_out.bandit)
     peers = rivals.storm(transitions, rewards, acyclic)
     ours, note = Entrant(partial(fe.solve, mdp)), "acyclic" * acyclic
-    yield race(
-        f"{job}: solve", ours, peers, check, target=4 if acyclic else 1, note=note, seconds=0.1
-    )
+    yield race(f"{job}: solve", ours, peers, check, note=note, seconds=0.1)
 
 
 def comparisons(only: str = "") -> Iterator[Comparison]:

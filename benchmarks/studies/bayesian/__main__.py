@@ -1,4 +1,4 @@
-"""Measures BayesianMBELRL against its goals, and prints Markdown.
+"""Measures BayesianMBELRL, and prints Markdown.
 
 To compare with another version, install it with `pip install --target FOLDER`, and run the study
 with `--release FOLDER --save FILE`. Then pass `--against FILE`, with the same seed.

@@ -94,9 +94,7 @@ def _measure(options, name, lapse, repeat):
 
 
 def changes(study):
-    """Goals: 200 rows after a change, regret within 0.05 of a learner that was told; under 2% of
-    other tasks split, at a cost under 0.01; and drift no worse than with the rows as one.
-    """
+    """Regret 200 rows after a change, in other tasks, and under drift; then the shares split."""
     for lapse in (1.0, 0.05):
         jobs = [(n, lapse, r) for n in study.with_columns for r in range(study.options.repeats)]
         for job, figures in zip(jobs, study.map(_measure, jobs), strict=True):

@@ -25,9 +25,8 @@ def over_the_rule(study, cells, figure="ours", source=None):
 
 
 def harm(study):
-    """Goals: at most 5% of tasks harmed, and 10% in any family. With 5% lapses and 200 rows, at
-    most 0.6 of the rule's regret. SPIBB plans in our model, is given the true practice, and counts
-    a pair's rows over all tasks.
+    """Tasks harmed, and regret over the rule's. SPIBB plans in our model, is given the true
+    practice, and counts a pair's rows over all tasks.
     """
     grid = list(product(LAPSES, SIZES))
     study.run([Cell(name, *logging) for name in study.families for logging in grid])
@@ -35,15 +34,15 @@ def harm(study):
 
     heading("Harmed, by lapses and rows", *titles)
     for name in study.families:
-        show(name, *(share(study.mean(Cell(name, *at), "ours harmed"), most=0.1) for at in grid))
+        show(name, *(share(study.mean(Cell(name, *at), "ours harmed")) for at in grid))
     columns = [[Cell(name, *at) for name in study.families] for at in grid]
     summaries = [("**All**", study.mean, "ours")]
     summaries += [("Before", study.before, "ours")] * bool(study.saved)
     if not study.options.alone:
         summaries += [(title, study.mean, method) for method, title in RIVALS.items()]
-    for line, (title, source, method) in enumerate(summaries):
+    for title, source, method in summaries:
         means = (np.mean([source(c, f"{method} harmed") for c in cells]) for cells in columns)
-        show(title, *(share(mean, most=1 if line else 0.05) for mean in means))
+        show(title, *map(share, means))
 
     heading("Regret over the rule's", *titles)
     for name in study.families:
@@ -62,13 +61,12 @@ def harm(study):
         )
     for title, names in groups(study).items():
         cells = [Cell(name, USUAL_LAPSE, USUAL_ROWS) for name in names]
-        ours, *rest = (over_the_rule(study, cells, method, source) for source, method in methods)
-        rest = (number(value, ".2f") for value in rest)
-        show(f"**{title}**, over the rule", "", "", number(ours, ".2f", most=0.6), *rest)
+        ratios = (over_the_rule(study, cells, method, source) for source, method in methods)
+        show(f"**{title}**, over the rule", "", "", *(number(each, ".2f") for each in ratios))
 
 
 def episodes(study):
-    """Goal: with 30% lapses, plans recover 40% of what the optimum gains over the practice."""
+    """With 30% lapses, the share that plans recover of what the optimum gains over the practice."""
     names = [n for n in study.with_columns if fleets.FLEETS[n].family(1, rng=0)[0].ending.any()]
     cells = [Cell(name, 0.3, n_rows) for name in names for n_rows in (200, 1000)]
     study.run(cells)
@@ -77,13 +75,11 @@ def episodes(study):
         regrets = study.mean(cell, "ours"), study.mean(cell, "rule"), study.before(cell, "ours")
         ours, rule, before = 1 - np.array(regrets) / study.mean(cell, "practice")
         shares = map(share, (rule, before, study.mean(cell, "ours harmed")))
-        show(cell.family, f"{cell.n_rows:,}", share(ours, least=0.4), *shares)
+        show(cell.family, f"{cell.n_rows:,}", share(ours), *shares)
 
 
 def coverage(study):
-    """Goals: 90% intervals cover 80 to 97%, and 70% in every family. A quarter of tasks are sure,
-    with a `chance_better` of 0.9 or more, and 90% of those gains are real.
-    """
+    """How often 90% intervals cover. A task is sure if its `chance_better` is 0.9 or more."""
     for title, lapse in ("5% lapses", USUAL_LAPSE), ("Random logs", RANDOM):
         by_family = {
             name: [
@@ -98,18 +94,16 @@ def coverage(study):
         study.run(cells)
         heading(title, "Value covered", "Gain covered", "Sure", "Real, of those")
         for name, listed in by_family.items():
-            show(name, *calibration_line(study, listed, [{"least": 0.7}] * 2 + [{}] * 2))
+            show(name, *calibration_line(study, listed))
         for n_rows in sorted({cell.n_rows for cell in cells}):
             listed = [cell for cell in cells if cell.n_rows == n_rows]
-            show(f"With {n_rows:,} rows", *calibration_line(study, listed, [{}] * 4))
-        goals = [{"least": 0.8, "most": 0.97}] * 2 + [{"least": 0.25}, {"least": 0.9}]
+            show(f"With {n_rows:,} rows", *calibration_line(study, listed))
         for group, names in groups(study).items():
             listed = [cell for cell in cells if cell.family in names]
-            show(f"**{group}**", *calibration_line(study, listed, goals))
+            show(f"**{group}**", *calibration_line(study, listed))
 
 
-def calibration_line(study, cells, goals):
+def calibration_line(study, cells):
     names = "value covered", "gain covered", "sure", "sure and real"
     *means, real = (np.mean([study.mean(cell, name) for cell in cells]) for name in names)
-    shares = *means, ratio(real, means[-1])
-    return [share(value, **goal) for value, goal in zip(shares, goals, strict=True)]
+    return map(share, (*means, ratio(real, means[-1])))

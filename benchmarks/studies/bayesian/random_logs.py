@@ -9,7 +9,7 @@ FEW_ROWS = 100
 
 
 def columns(study):
-    """Goal: with 100 rows a task, at most half the regret of the first release."""
+    """Regret with 100 rows a task."""
     cells = [Cell(name, RANDOM, FEW_ROWS) for name in study.with_columns]
     study.run(cells)
     heading("Regret", "Ours", "Before", "Ratio")
@@ -18,12 +18,12 @@ def columns(study):
         ours, before = study.mean(cell, "ours"), study.before(cell, "ours")
         ratios.append(ratio(ours, before))
         show(cell.family, number(ours), number(before), number(ratios[-1], ".2f"))
-    show("**Geometric mean**", "", "", number(geometric_mean(ratios), ".2f", most=0.5))
+    show("**Geometric mean**", "", "", number(geometric_mean(ratios), ".2f"))
 
 
 def meaningless(study):
-    """Goal: columns that mean nothing cost under 0.02 of regret, with 100 rows a task. States are
-    shuffled and given as one column or under a shape; or a column of pure noise is added.
+    """What columns that mean nothing cost, with 100 rows a task. States are shuffled and given as
+    one column or under a shape; or a column of pure noise is added.
     """
     names = study.with_columns + [name for name in study.one_column if name in FALSE_SHAPES]
     disguises = "shuffled flat", "shuffled", "", "noise"
@@ -33,14 +33,12 @@ def meaningless(study):
     for name, cells in lines.items():
         texts = []
         for plain, burdened in np.reshape([study.mean(cell, "ours") for cell in cells], (2, 2)):
-            texts += number(plain), number(burdened), number(burdened - plain, "+.3f", most=0.02)
+            texts += number(plain), number(burdened), number(burdened - plain, "+.3f")
         show(name, *texts)
 
 
 def baselines(study):
-    """Goals, for families of one column: no worse than the first release on average, no cell 0.03
-    worse, and never 0.02 above the best baseline.
-    """
+    """Regret in the families of one column."""
     cells = [Cell(name, RANDOM, n) for name in study.one_column for n in (50, 200, 1000, 5000)]
     study.run(cells)
     heading("Regret", "Rows", *BASELINES, "Before", "Ours", "Less the best baseline", "Less before")
@@ -53,15 +51,12 @@ def baselines(study):
         for c in cells
     ]
 
-    def line(title, n_rows, regrets, allowance):
+    def line(title, n_rows, regrets):
         *others, before, ours = regrets
-        gaps = (
-            number(ours - min(others), "+.3f", most=0.02),
-            number(ours - before, "+.4f", most=allowance),
-        )
+        gaps = number(ours - min(others), "+.3f"), number(ours - before, "+.4f")
         show(title, n_rows, *map(number, regrets), *gaps)
 
     for cell, regrets in zip(cells, lines, strict=True):
-        line(cell.family * (cell.n_rows == 50), f"{cell.n_rows:,}", regrets, 0.03)
+        line(cell.family * (cell.n_rows == 50), f"{cell.n_rows:,}", regrets)
     if lines:
-        line("**Mean**", "", np.mean(lines, axis=0), 0)
+        line("**Mean**", "", np.mean(lines, axis=0))

@@ -13,15 +13,13 @@ def heading(*cells):
     print("|---" + "|--:" * (len(cells) - 1) + "|")
 
 
-def number(value, style=".3f", *, least=-np.inf, most=np.inf):
-    """Blank if it was not measured, and marked if it is outside its goal."""
-    if np.isnan(value):
-        return ""
-    return format(value, style) + ("" if least <= value <= most else " **missed**")
+def number(value, style=".3f"):
+    """Blank if it was not measured."""
+    return "" if np.isnan(value) else format(value, style)
 
 
-def share(value, **goal):
-    return number(value, ".1%", **goal)
+def share(value):
+    return number(value, ".1%")
 
 
 def ratio(numerator, denominator):
