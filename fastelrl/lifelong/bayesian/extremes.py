@@ -85,16 +85,20 @@ class Lottery(NamedTuple):
             size, variance, rates, amounts, errors if key else tabled((ACTION,))[2], strength
         )
 
-    def expected(self, steps: Steps, slot: Places, n_rows: Floats, won: Floats) -> Floats:
+    def expected(
+        self, steps: Steps, slot: Places, n_rows: Floats, scatter: Floats, won: Floats
+    ) -> Floats:
         """What a step pays in each slot, in a task whose cells have `won` this much."""
         code, n_known = self.rates.codes(steps), len(self.rates.known)
-        own, n = (sum_by(code[slot] + 1, each, n_known + 1)[1:] for each in (won, n_rows))
-        amounts = np.append((own + self.strength * self.amounts.numbers) / (n + self.strength), 0)[
-            code
-        ]
-        # Where a win is the rule, a cell's own winnings are better evidence of their size.
         rate = self.rates.at(code[slot])
-        weight = n_rows / (n_rows + 100 * (1 - rate)) * (rate > 0.5)
+        # A cell whose rows all win, where chance could hardly do that, pays for sure.
+        all_win = 10 * n_rows * scatter < won**2
+        is_sure = all_win & (xlogy(n_rows - 1, rate) < -KEY_EVIDENCE)
+        own, n = (sum_by(code[slot] + 1, x * ~is_sure, n_known + 1)[1:] for x in (won, n_rows))
+        amounts = (own + self.strength * self.amounts.numbers) / (n + self.strength)
+        amounts = np.append(amounts, 0)[code]
+        # Where a win is the rule, a cell's own winnings are better evidence of their size.
+        weight = np.maximum(n_rows / (n_rows + 100 * (1 - rate)) * (rate > 0.5), is_sure)
         amounts[slot] += weight * (won / n_rows - amounts[slot])
         return amounts
 

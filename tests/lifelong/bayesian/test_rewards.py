@@ -134,3 +134,15 @@ def test_large_rewards_that_differ_by_task_tend_to_each_task_s_own(size):
         logs[task] = fe.Transitions(state, action, rng.normal(table[state, action]), 0 * state)
     learner = fe.BayesianMBELRL(8, 2).fit(logs)
     np.testing.assert_allclose([learner.model(n).rewards for n in logs], means, atol=0.3, rtol=1e-3)
+
+
+def test_far_rewards_of_two_tasks_are_not_taken_for_one_lottery():
+    rng, logs = np.random.default_rng(0), {}
+    means = np.array([[5.0, 0], [2, 4]])
+    for task, n_rows in enumerate([(996, 4), (22, 128)]):
+        action = np.repeat([0, 1], n_rows)
+        logs[task] = fe.Transitions(
+            0 * action, action, rng.normal(means[task, action], 0.1), 0 * action
+        )
+    learner = fe.BayesianMBELRL(1, 2).fit(logs)
+    np.testing.assert_allclose([learner.model(n).rewards[0] for n in logs], means, atol=0.2)
