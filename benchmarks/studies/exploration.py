@@ -1,9 +1,11 @@
 """The reward that `interact` loses while it learns.
 
-python -m benchmarks.studies.exploration [taxi] [river] [windy] [clustered] [chain] [unrelated]
+python -m benchmarks.studies.exploration [taxi] [river] [change] [FAMILY ...]
 """
 
+import copy
 import sys
+from itertools import product
 from time import perf_counter
 
 import gymnasium
@@ -80,6 +82,30 @@ def river():
         print(f"| {name} | {mean_and_error(lost[-1])} | {upstream} | {late.mean():.2f} |")
 
 
+def losses_after_a_change(name, n_others, seed):
+    """In 20 episodes after 100: unannounced, under a new name, and by a learner with no rows."""
+    family = getattr(fe.domains, name)
+    before, after, *others = family(n_others + 2, rng=seed)
+    shape = getattr(family, "state_shape", after.n_states)
+    fresh, learner = (fe.BayesianMBELRL(shape, after.n_actions, gamma=after.gamma) for _ in "ab")
+    for n, task in enumerate(others):
+        learner.partial_fit(n, task.sample(STEPS_A_TASK, horizon=LENGTH, rng=n))
+    fe.interact(learner, "old", before, episodes=100, max_steps=LENGTH, rng=seed)
+    plan = fe.solve(after).policy
+    best = 20 * after.initial @ fe.evaluate(after, plan, horizon=LENGTH, gamma=1)
+    return [
+        best - fe.interact(each, task, after, episodes=20, max_steps=LENGTH, rng=seed).returns.sum()
+        for each, task in ((copy.deepcopy(learner), "old"), (learner, "new"), (fresh, "new"))
+    ]
+
+
+def change(names=("windy", "clustered", "queues", "fields", "greenhouses"), seeds=range(20, 26)):
+    print("| Family | Other tasks | Unannounced | Told | Fresh |\n|---|--:|--:|--:|--:|")
+    for name, n_others in product(names, (20, 0)):
+        lost = np.transpose([losses_after_a_change(name, n_others, seed) for seed in seeds])
+        print(f"| `{name}` | {n_others} |", " | ".join(map(mean_and_error, lost)), "|", flush=True)
+
+
 def transfer(family):
     """`IndependentMLE` and the baselines start afresh in each task."""
     agents = [fe.BayesianMBELRL, fe.IndependentMLE, PSRL, UCRL2B]
@@ -102,7 +128,7 @@ def transfer(family):
 
 
 if __name__ == "__main__":
-    STUDIES = {"taxi": taxi, "river": river}
+    STUDIES = {"taxi": taxi, "river": river, "change": change}
     chosen = sys.argv[1:] or [*STUDIES, "windy", "clustered", "chain", "unrelated"]
     for name in filter(STUDIES.__contains__, chosen):
         STUDIES[name]()

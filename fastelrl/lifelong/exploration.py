@@ -62,9 +62,6 @@ class Evidence:
             # A user's estimate may not use other tasks' rows, so they do not count for it.
             if learner.has_posterior or not learner._has_own_estimate:
                 self.shared = learner._supporting_visits(name).astype(float)
-            if self.has_changed:
-                outdated = self._visits(whole) - self.own
-                self.shared = np.minimum(self.shared, learner.visits(None) - outdated)
         self.n_steps, self.n_shared = int(self.own.sum()), int(self.shared.sum())
         self.n_tried = max(int(np.count_nonzero(self.shared)), 1)
 
@@ -266,11 +263,13 @@ class Explorer(ABC):
     def _tries_in_passing(self, evidence: Evidence) -> Floats:
         """(S, A) further tries in much-visited states, where one unlucky step can hide an action.
 
-        No plan goes out of its way for these.
+        No plan goes out of its way for these. After a change, a pair that paid little before may
+        be the best, so only the task's later rows count for its retries.
         """
         visits = evidence.own.sum(axis=1, keepdims=True) / self.available.sum(axis=1, keepdims=True)
         retries = np.searchsorted(_VISITS_FOR_RETRIES, visits, side="right")
-        return (1.0 + retries * (evidence.n_surprises > 0) - evidence.shared).clip(0)
+        tries = 1.0 + retries * (evidence.n_surprises > 0) - evidence.shared
+        return np.maximum(tries, (retries - evidence.own) * evidence.has_changed).clip(0)
 
     def _sought(self, evidence: Evidence, under_sampled: Flags) -> Flags:
         """The pairs that the plan goes to. Others are tried only if it passes their state."""

@@ -15,6 +15,7 @@ from fastelrl.lifelong.learner import Learner
 from fastelrl.mdp.counts import ENDING, sum_by
 from fastelrl.mdp.history import History
 from fastelrl.mdp.model import MDP
+from fastelrl.mdp.periods import PERIOD_ROWS
 from fastelrl.mdp.runs import Budget, new_random_state, steps_per_call
 from fastelrl.mdp.transitions import Transitions
 from fastelrl.mdp.worlds import World
@@ -23,6 +24,8 @@ from fastelrl.tasks import Task, check_task
 
 # The learner's model is read again once the task's steps have grown by this share.
 _GROWTH_BETWEEN_READS = 0.05
+# A task may have changed since the last call, so this call's own steps set a limit too.
+_GROWTH_IN_A_CALL = 0.15
 # The model matters little on the way to under-sampled pairs, so reads are then this much rarer.
 _SEEKING_PERIODS = 4
 # While some state is unseen, a pair may lead there by chance. Each doubling of the steps gives
@@ -101,10 +104,12 @@ class _RewardExplorer(Explorer):
 
     # Until its first steps, a live environment is taken to have action masks.
     may_have_masks = _has_seen_masks = False
+    _n_new_steps = 0
 
     def learn(self, rows: Transitions) -> None:
         super().learn(rows)
         self.may_have_masks = self._has_seen_masks
+        self._n_new_steps += len(rows)
 
     @property
     def _draws(self) -> bool:
@@ -140,7 +145,9 @@ class _RewardExplorer(Explorer):
         return needed
 
     def _steps_between_reads(self, n_steps: int, is_seeking: bool) -> int:
-        return (2 + int(_GROWTH_BETWEEN_READS * n_steps)) * (_SEEKING_PERIODS if is_seeking else 1)
+        interval = 2 + int(_GROWTH_BETWEEN_READS * n_steps)
+        interval = min(interval, PERIOD_ROWS + int(_GROWTH_IN_A_CALL * self._n_new_steps))
+        return interval * (_SEEKING_PERIODS if is_seeking else 1)
 
     def _note_masks(self, states: Flags, unmasked: Flags) -> None:
         super()._note_masks(states, unmasked)

@@ -219,8 +219,23 @@ def test_a_task_that_has_changed_is_explored_anew():
     learner = fe.BayesianMBELRL(1, 2)
     fe.interact(learner, 0, before, steps=1000, max_steps=10, rng=0)
     history = fe.interact(learner, 0, after, steps=400, max_steps=10, rng=0)
-    assert len(learner.changes(0)) == 1
+    assert learner.changes(0)[0] == 1000
     assert history.returns[-20:].mean() > 38
+
+
+def test_a_change_between_calls_costs_less_than_starting_afresh():
+    leads = []
+    for seed in range(3):
+        before, after, *others = fe.domains.clustered(12, rng=seed)
+        learners = [fe.BayesianMBELRL(after.n_states, after.n_actions) for _ in range(2)]
+        learners[0].fit({n: task.sample(500, horizon=50, rng=n) for n, task in enumerate(others)})
+        learners[0].partial_fit("old", before.sample(20_000, horizon=50, rng=0))
+        old, fresh = (
+            fe.interact(each, "old", after, episodes=6, max_steps=50, rng=0) for each in learners
+        )
+        leads.append(old.returns.sum() - fresh.returns.sum())
+        assert learners[0].changes("old") == [20_000]
+    assert np.mean(leads) > 0
 
 
 def test_offsets_are_honoured():
