@@ -58,9 +58,10 @@ def against_sharing(name, task, seeds, alphas, values):
         (median_steps(0.95, task, seeds, share_experience=True, **tried), tried)
         for _, tried in sorted(tuned, key=itemgetter(0))[:4]
     ]
-    theirs, settings = min(finals, key=itemgetter(0))
     ours = median_steps(0.95, task, seeds, kind=fe.ModelBasedEQLearner)
     usual = median_steps(0.95, task, seeds, share_experience=True, initial_value=2)
+    finals.append((usual, {"alpha": 0.5, "epsilon": 0.1, "initial_value": 2}))
+    theirs, settings = min(finals, key=itemgetter(0))
     named = ", ".join(map(str, settings.values()))
     cells = f"{ours:,.0f} | {usual:,.0f} | {ours / usual:.2f} | {theirs:,.0f} | {ours / theirs:.2f}"
     print(f"| {name} | {cells} | {named} |", flush=True)

@@ -14,7 +14,7 @@ import numpy as np
 import fastelrl as fe
 from fastelrl.experiments import PSRL, UCRL2B, regret
 
-LENGTH, STEPS_A_TASK, N_EARLIER, N_LATER, N_REPEATS = 50, 1000, 30, 3, 4
+LENGTH, STEPS_A_TASK, N_EARLIER, N_LATER, N_REPEATS = 50, 1000, 30, 3, 12
 
 
 def mean_and_error(values):
@@ -117,7 +117,7 @@ def transfer(family):
         max_steps=LENGTH,
         repeats=N_REPEATS,
         rng=0,
-        n_jobs=1,
+        n_jobs=-1,
         progress=None,
     )
     columns = [found.by_task[0, 0], *found.by_task[:, N_EARLIER:].mean(axis=1)]

@@ -2,6 +2,7 @@
 
 import gymnasium
 import numpy as np
+from matplotlib.figure import Figure
 
 import fastelrl as fe
 from fastelrl.composite import Decay
@@ -187,6 +188,48 @@ class Machines:
         return float(self.train(evaluate_every=1_000_000, **settings).values[0])
 
 
+class LongMachines:
+    """A loop of stages, each of which waits for one of 50 events and fails on another."""
+
+    params = [4, 400]
+    param_names = ["stages"]
+
+    def setup(self, n_stages):
+        self.world = fe.domains.OFFICE.world(slip=0.1)
+        self.events = {f"at{n}": [2 * n] for n in range(50)}
+        self.edges = [
+            (stage, f"at{(stage + shift) % 50} & !at0", target, reward)
+            for stage in range(n_stages)
+            for shift, target, reward in [(1, (stage + 1) % n_stages, 1), (7, "failure", -1)]
+        ]
+
+    def time_from_machine(self, n_stages):
+        fe.CompositeTask.from_machine(self.world, self.events, self.edges)
+
+
+class PolicyValues:
+    def setup(self):
+        task = fe.domains.office_loop("deliveries")
+        self.runs = [agent_for(task).train(task, steps=2000, evaluate_every=20)] * 200
+
+    def time_plot(self):
+        fe.plot.policy_values({"EQ-Learning": self.runs}, Figure().subplots(), optimum=1)
+
+
+class ManySubTasks:
+    params = [10, 160]
+    param_names = ["sub-tasks"]
+
+    def setup(self, n_sub_tasks):
+        grid = fe.domains.maze(15, "Sabcd", rng=0)
+        marks = ("abcd" * n_sub_tasks)[:n_sub_tasks]
+        self.task = fe.CompositeTask(grid.world(slip=0.1), map(grid.states, marks))
+        agent_for(self.task, fe.ModelBasedEQLearner).train(self.task, steps=10)
+
+    def time_train(self, n_sub_tasks):
+        agent_for(self.task, fe.ModelBasedEQLearner).train(self.task, episodes=20)
+
+
 class ModelBased:
     params = [["key and exit", "slippery office", "maze 25"], ["alone", "with a learner"]]
     param_names = ["task", "model"]
@@ -229,3 +272,15 @@ class Interact:
 
     def track_mean_return(self, kind, side, episodes):
         return float(self.run(kind, episodes).returns.mean())
+
+
+class Schemes:
+    params = ["auto", "optimism", "posterior", "none"]
+    param_names = ["explore"]
+
+    def setup(self, explore):
+        self.time_interact(explore)
+
+    def time_interact(self, explore):
+        learner, river = fe.BayesianMBELRL(6, 2), fe.domains.river_swim()
+        fe.interact(learner, 0, river, steps=2000, max_steps=50, explore=explore, rng=0)

@@ -81,6 +81,12 @@ class Read:
     def time_sample_model(self, world):
         self.learner.sample_model(0, self.rng)
 
+    def time_practice(self, world):
+        self.learner.practice(0)
+
+    def time_estimate(self, world):
+        self.learner.estimate(0)
+
     def time_assess(self, world):
         self.learner.assess(0, rng=self.rng)
 

@@ -163,6 +163,9 @@ class Commands:
         self.folder = tempfile.TemporaryDirectory()
         self.log, self.model = (str(Path(self.folder.name, name)) for name in ("log.csv", "m.npz"))
         random_log(300 * n_tasks, n_tasks, 20).to_csv(self.log)
+        self.features = str(Path(self.folder.name, "tasks.csv"))
+        sizes = {f"task-{number}": {"size": number} for number in range(n_tasks)}
+        pd.DataFrame(sizes).T.rename_axis("task").to_csv(self.features)
         self.time_fit(n_tasks)
         self.learner = fe.load(self.model)
         self.table = self.learner.policy_table()
@@ -173,6 +176,12 @@ class Commands:
 
     def time_fit(self, n_tasks):
         self.command("fit", self.log, "--out", self.model)
+
+    def time_fit_with_features(self, n_tasks):
+        self.command("fit", self.log, "--tasks", self.features, "--out", f"{self.model}.more")
+
+    def time_assess(self, n_tasks):
+        self.command("assess", self.model)
 
     def time_resume(self, n_tasks):
         self.command("fit", self.log, "--resume", self.model, "--out", f"{self.model}.more")
