@@ -75,9 +75,8 @@ class EQLearner(Agent):
     ) -> None:
         super().__init__(n_states, n_actions, n_stages, rng)
         self._episodes, self._settings = 0, np.zeros(layouts.N_SETTINGS)
-        self._task: CompositeTask | None = (
-            None  # The last one, which `update` need not check again.
-        )
+        # The last one, which `update` need not check again.
+        self._task: CompositeTask | None = None
         self.alpha, self.gamma, self.epsilon = alpha, gamma, epsilon
         self.share_experience = share_experience
         self._initial_value = checks.real_number("initial_value", initial_value)
