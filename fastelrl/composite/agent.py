@@ -123,8 +123,7 @@ class Agent(Saveable):
             run.resume(self._unfinished)
         if evaluate_every is None:
             self._learn(run, referee)
-            self._unfinished = run.unfinished()
-            return run.history()
+            return self._close(run)
         every = checks.whole_number("evaluate_every", evaluate_every, maximum=UNLIMITED)
         try:
             value_of, values = PolicyValue(world, referee, self.gamma), []
@@ -134,9 +133,17 @@ class Agent(Saveable):
             self._learn(run, referee)
             if run.steps % every == 0:
                 values.append(value_of(self.q_values))
-        self._unfinished = run.unfinished()
         times = every * np.arange(1, len(values) + 1)
-        return replace(run.history(), evaluated_at=times, values=np.array(values))
+        return replace(self._close(run), evaluated_at=times, values=np.array(values))
+
+    def end_episode(self) -> None:
+        """Moves any schedules on, after an episode of your own loop that was cut short."""
+
+    def _close(self, run: Run) -> History:
+        self._unfinished = run.unfinished()
+        if run.is_in_an_episode and self._unfinished is None:
+            self.end_episode()
+        return run.history()
 
     @abstractmethod
     def _learn(self, run: Run, task: CompositeTask | None) -> None:

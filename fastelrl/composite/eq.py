@@ -385,6 +385,8 @@ class QLearner(EQLearner):
         """As `EQLearner.act`, or without the stage: `act(state)`."""
         if state is _OMITTED:
             stage, state = 0, stage
+        elif type(state) is bool:
+            raise TypeError("state must be a whole number; to act greedily, pass greedy=True")
         return super().act(0 if stage is _OMITTED else stage, state, greedy=greedy)
 
     def update(

@@ -50,7 +50,7 @@ def read_goal(name: str, given: Any, shape: tuple[int, int], *, optional: bool =
     array = checks.numeric_array(name, list(given) if isinstance(given, Set | Iterator) else given)
     if array.ndim >= 2:
         marked = checks.flag_array(name, array, shape)
-    elif array.dtype == bool and array.size:
+    elif _is_mask(array, shape[0]):
         marked = checks.flag_array(name, array, shape[:1])
     else:
         marked = np.zeros(shape[0], bool)
@@ -58,3 +58,10 @@ def read_goal(name: str, given: Any, shape: tuple[int, int], *, optional: bool =
     if not optional and not marked.any():
         raise ValueError(f"{name} is empty, so no route can finish it")
     return _Action(marked) if marked.ndim == 2 else _Arrival(marked)
+
+
+def _is_mask(array: np.ndarray, n_states: int) -> bool:
+    """Zeros and ones for more than two states would repeat themselves as a list of states."""
+    if array.dtype == bool:
+        return array.size > 0
+    return array.size == n_states > 2 and bool(np.isin(array, (0, 1)).all())

@@ -192,19 +192,25 @@ class ModelBasedEQLearner(Agent):
             self._handovers.admit(
                 zip(stage[hands_over].tolist(), next_stage[hands_over].tolist(), strict=True)
             )
+        pairs = whole.state * self.n_actions + whole.action
+        keys = step_keys(pairs, whole.next_state, self.n_states)
+        before, events = explorer.verdicts.including(keys, None)
+        known = before.table[events, stage]
+        still_holds = before.judged[events, stage] & (known["next_stage"] == next_stage)
+        still_holds &= whole.terminated | ~known["done"]
+        task_pays = (next_stage == self._n_stages) | (~stays & self._discounts_handover)
         seen = np.zeros(len(stage), VERDICT)
         seen["next_stage"], seen["done"] = next_stage, whole.terminated
-        seen["reward"] = whole.reward * (next_stage == self._n_stages)
-        keys = step_keys(
-            whole.state * self.n_actions + whole.action, whole.next_state, self.n_states
+        seen["reward"] = whole.reward * (task_pays | (not explorer.payoffs.world_rewards))
+        seen[still_holds] = known[still_holds]
+        if not still_holds.all():
+            explorer.plan, explorer.verdicts = None, before.observed(keys, stage, seen)
+        # A machine may fail in one stage only, so its endings are not put down to the world.
+        may_be_worlds = np.where(
+            still_holds, ~known["done"], stays & (not self._discounts_handover)
         )
-        before, events = explorer.verdicts.including(keys, None)
-        if not before.judged[events, stage].all():
-            explorer.plan = None
-        explorer.verdicts = before.observed(keys, stage, seen)
-        return whole._replace(
-            reward=whole.reward - seen["reward"], terminated=whole.terminated & stays
-        )
+        world_ends = whole.terminated & may_be_worlds
+        return whole._replace(reward=whole.reward - seen["reward"], terminated=world_ends)
 
     def _check_learner(self) -> None:
         """A user's learner may have grown since the agent was made."""

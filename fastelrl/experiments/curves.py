@@ -142,7 +142,7 @@ def named(learners: Learners, noun: str = "learner") -> dict[str, MakeLearner]:
     if isinstance(learners, Mapping):
         makers = dict(learners)
     else:
-        listed = list(learners)
+        listed = list(learners) if isinstance(learners, Iterable) else [learners]
         makers = {getattr(getattr(m, "func", m), "__name__", repr(m)): m for m in listed}
         if len(makers) < len(listed):
             raise ValueError(f"two {noun}s have the same name: pass a dict of {{name: {noun}}}")

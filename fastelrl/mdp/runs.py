@@ -143,6 +143,10 @@ class Run(ABC):
     def finished(self) -> bool:
         return self.steps == self._stop or self.episode == self._budget.episodes
 
+    @property
+    def is_in_an_episode(self) -> bool:
+        return self._cursor.item()[1] > 0
+
     def legs(self, n_steps: int) -> Iterator[None]:
         """Divides the run: each time round, it is `finished` after at most `n_steps` more."""
         while not self.finished:

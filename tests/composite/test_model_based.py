@@ -281,3 +281,21 @@ def test_an_agent_with_a_user_s_learner_is_pickled_and_not_saved(tmp_path):
 def test_a_wrong_learner_is_refused(settings, message):
     with pytest.raises((TypeError, ValueError), match=message):
         planner_for(key_and_exit(), **settings)
+
+
+@pytest.mark.parametrize("n_trained", [1, 300])
+@pytest.mark.parametrize("target", [0, "success"])
+def test_a_loaded_agent_keeps_the_edges_rewards_without_the_task(target, n_trained):
+    grid = fe.domains.Grid.from_text("A.S.B")
+    edges = [(0, "a", "failure", -1), (0, "b", 1, 5), (1, "a", target, 1)]
+    task = fe.CompositeTask.from_machine(grid.world(), {"a": [0], "b": [4]}, edges)
+    agent = planner_for(task)
+    agent.train(task, steps=n_trained)
+    agent, stage, state = pickle.loads(pickle.dumps(agent)), 0, 2
+    for _ in range(500):
+        action = agent.act(stage, state)
+        following = int(grid.moves[state, action])
+        next_stage, reward, done = task.advance(stage, state, action, following)
+        agent.update(stage, state, action, reward, following, next_stage, done)
+        stage, state = (0, 2) if done else (next_stage, following)
+    np.testing.assert_allclose(agent.q_values[0, 1:4], fe.solve_composite(task, 0.9)[0, 1:4])

@@ -122,3 +122,8 @@ def test_an_environment_is_solved_from_its_table(make):
     assert q[0, 0].max() == pytest.approx(0.542026, abs=1e-6)
     with pytest.raises(ValueError, match="no route"):
         fe.solve_composite(fe.CompositeTask(env, [[15], [0]]), 0.99)
+
+
+def test_zeros_and_ones_for_every_state_are_a_mask():
+    task = fe.CompositeTask(fe.domains.Grid.from_text("S....").world(), [[0, 0, 0, 0, 1]])
+    assert [task.advance(0, state, 1, state + 1)[2] for state in range(4)] == [0, 0, 0, 1]

@@ -190,3 +190,15 @@ def test_a_mask_may_change_within_one_state():
 def test_taxis_mask_spares_every_illegal_action(make):
     history = fe.QLearner(500, 6, rng=0).train(make("Taxi-v4"), episodes=10)
     assert (history.returns >= -history.steps).all()
+
+
+def test_an_episode_that_a_live_run_cannot_take_up_counts_as_over():
+    agent = fe.QLearner(48, 4, rng=0)
+    for _ in range(3):
+        agent.train(live("CliffWalking-v1"), steps=10)
+    assert agent.episodes == 3
+
+
+def test_greedy_is_not_taken_for_a_state():
+    with pytest.raises(TypeError, match="greedy=True"):
+        fe.QLearner(5, 2).act(3, True)

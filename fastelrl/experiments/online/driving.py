@@ -8,6 +8,7 @@ import numpy as np
 
 from fastelrl._kernels.stepping.layouts import Guide
 from fastelrl.composite import QLearner
+from fastelrl.composite.agent import Agent
 from fastelrl.lifelong import Learner
 from fastelrl.lifelong.interaction import interact
 from fastelrl.mdp import MDP, Transitions
@@ -63,6 +64,11 @@ def drive(
         return
     if isinstance(agent, QLearner):
         agent.q_values = np.where(task.available, agent.q_values, -np.inf)
+    elif isinstance(agent, Agent):
+        raise TypeError(
+            f"{type(agent).__name__} acts by stage, which an MDP lacks: compare such agents by "
+            "train(task, steps=, evaluate_every=)"
+        )
     if not (hasattr(agent, "act") and hasattr(agent, "update")):
         raise TypeError(f"an agent must be a Learner, or have act and update, unlike {agent!r:.80}")
     if is_lifelong(agent):

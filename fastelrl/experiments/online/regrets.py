@@ -17,6 +17,7 @@ from fastelrl.experiments.online.scoring import Score, action_gaps
 from fastelrl.experiments.repeats import repeat
 from fastelrl.experiments.trial import Family, state_shape
 from fastelrl.lifelong import Learner
+from fastelrl.lifelong.exploration import SCHEMES
 from fastelrl.mdp import MDP
 from fastelrl.mdp.runs import UNLIMITED, Budget
 
@@ -145,6 +146,8 @@ def regret(
     schemes: dict[str, str | None] = dict.fromkeys(makers, usual)
     for name, scheme in explore.items() if isinstance(explore, Mapping) else ():
         schemes[checks.one_of("a key of explore", name, tuple(makers))] = scheme
+    for scheme in schemes.values():
+        checks.one_of("explore", scheme or "none", SCHEMES)
     marks = -(-steps * np.arange(1, points + 1) // points)
     trial = partial(_run_trial, makers, schemes, tasks, n_tasks, Budget(limit, steps=steps), marks)
     totals = np.stack(repeat(trial, repeats, rng=rng, n_jobs=n_jobs, progress=progress), axis=-1)
@@ -215,19 +218,26 @@ def _make(
     }
     is_learner = isinstance(kind, type) and issubclass(kind, Learner)
     size = state_shape(source, task.n_states) if is_learner and callable(source) else task.n_states
-    wanted = _keywords(kind) - set(make.keywords if isinstance(make, partial) else ())
-    return make(size, task.n_actions, **{k: v for k, v in offered.items() if k in wanted})
+    names, takes_any = _keywords(kind)
+    if takes_any and not names & set(offered):
+        raise TypeError(
+            f"{make!r:.80} takes any keyword and names none, so it would get no rng and no gamma: "
+            f"name those that it needs, of {', '.join(offered)}"
+        )
+    names -= set(make.keywords if isinstance(make, partial) else ())
+    return make(size, task.n_actions, **{k: v for k, v in offered.items() if k in names})
 
 
-def _keywords(make: Callable) -> set[str]:
-    """The names in its signature; for a class that passes `**options` on, those of its base too."""
+def _keywords(make: Callable) -> tuple[set[str], bool]:
+    """The names in its signature, and in its base's if a class passes `**options` on; and whether
+    it takes any others."""
     names: set[str] = set()
     for function in make.__mro__[:-1] if isinstance(make, type) else [make]:
         parameters = inspect.signature(function).parameters
         names |= set(parameters)
         if all(parameter.kind != parameter.VAR_KEYWORD for parameter in parameters.values()):
-            break
-    return names
+            return names, False
+    return names, True
 
 
 def _reward_range(task: MDP) -> tuple[float, float]:
