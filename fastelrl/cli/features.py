@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from fastelrl.cli import logs
 from fastelrl.cli.printing import counted, listed
+from fastelrl.io.columns import plain
 from fastelrl.mdp.labels import label_text, text_of
 from fastelrl.tasks import Task
 
@@ -51,6 +52,12 @@ def matched(table: "pd.DataFrame", tasks: Sequence[Task], options: Namespace) ->
     kinds = set(map(type, tasks))
     names = [known.get(text_of(task), _spelt_like(task, kinds)) for task in table.index]
     return table.set_axis(pd.Index(names, object, tupleize_cols=False))
+
+
+def with_known_headings(table: "pd.DataFrame", learner: Any) -> "pd.DataFrame":
+    """Case, spaces and underscores do not make another feature than the learner's."""
+    known = {plain(name): name for own in learner.features.values() for name in own}
+    return table.rename(columns=lambda name: known.get(plain(name), name))
 
 
 def _spelt_like(task: Task, kinds: set[type]) -> Task:

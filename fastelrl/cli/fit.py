@@ -60,6 +60,7 @@ def run(options: Namespace) -> None:
         elif log:
             _carry_on(learner, log, options.replace)
         if table is not None:
+            table = features.with_known_headings(table, learner)
             learner.set_features(table)
         if options.resume or options.tasks:
             _warn_of_lookalikes(learner)

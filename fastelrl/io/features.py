@@ -17,7 +17,7 @@ from fastelrl.io.labels import SIGNS_OF_MISSING, Labels, Levels, warn_of_lookali
 from fastelrl.io.options import Options
 from fastelrl.io.reader import open_source
 from fastelrl.io.sources import Source
-from fastelrl.io.times import Clock, Reread
+from fastelrl.io.times import Clock
 from fastelrl.mdp.labels import label_text
 from fastelrl.storage import PathLike
 
@@ -133,8 +133,7 @@ def _days(cells: pd.Series, clock: Clock) -> pd.Series | None:
     """None if they are not dates."""
     with suppress(CellError):
         days = clock.read(cells)
-        with suppress(Reread):  # the other reading has the same order
-            clock.settle()
+        clock.require_one_reading()
         return pd.Series(days)
     return None
 

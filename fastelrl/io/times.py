@@ -109,6 +109,15 @@ class Clock:
             self._known.clear()
             raise Reread
 
+    def require_one_reading(self) -> None:
+        """In place of `settle`, where the dates themselves matter and not only their order."""
+        if len(self._readings) > 1 and self._undecided:
+            readings = " or with the ".join(self._readings)
+            raise ValueError(
+                f"{min(self._undecided)!r} may be read with the {readings}; say which with "
+                f"{FORMAT_OPTION}"
+            )
+
     def _read_dates(self, column: pd.Series) -> Floats:
         codes, values = distinct(column)
         days = np.fromiter(map(self._known.get, values, repeat(np.nan)), np.float64)

@@ -26,8 +26,8 @@ class Transitions:
         terminated: Whether the step ended its episode; running out of time is not an ending.
         states, actions: The label of each code. Learners then match rows by label. A label of
             several columns is a tuple.
-        time: When each step was taken: numbers that run on from one episode to the next, and not
-            a count of steps within it. Learners can then find a change within these rows.
+        time: When each step was taken: NumPy or pandas dates, or numbers that run on from one
+            episode to the next. Learners can then find a change within these rows.
 
     `len(transitions)` is the number of rows, and `transitions[rows]` selects some by a slice,
     a mask or an array of row numbers.
@@ -66,6 +66,8 @@ class Transitions:
         else:
             terminated = checks.flag_array("terminated", terminated, np.shape(terminated))
         if time is not None:
+            if (dates := np.asarray(time)).dtype.kind == "M":
+                time = (dates - np.datetime64(0, "D")) / np.timedelta64(1, "D")
             time = checks.float_array("time", time).copy()
         columns = (state, action, reward, next_state, terminated, time)
         for name, column in zip(_COLUMNS, columns, strict=True):

@@ -71,3 +71,10 @@ def test_fit_names_the_task_that_changed_within_a_timed_log(command):
     timed = command("fit log.csv --column time=week --out m")
     assert f"1 task changed: 'shop 3' after {n_rows - 100} rows." in timed.err
     assert "changed" not in command("fit log.csv --out m").err
+
+
+def test_a_later_table_may_spell_a_heading_otherwise(command, shops):
+    command("fit log.parquet --tasks shops.csv --out m")
+    Path("new.csv").write_text("shop,AREA\n40,500\n")
+    command("fit --resume m --tasks new.csv --out m")
+    assert fe.load("m").features[40] == {"area": 500}

@@ -65,6 +65,7 @@ def test_dates_are_numbers_and_codes_are_labels(tmp_path):
         ("shop,area\na,1\nb,2\nc,about 3\n", "line 4, column 'area': 'about 3' is not"),
         ('shop,area\na,"1,234"\n', "decimal"),
         ("shop,opened\na,01/02/2024\nb,02/01/2024\n", "column 'opened'.*date-format"),
+        ("shop,opened\na,03/04/2020\n", "'03/04/2020' may be read.*date-format"),
         ("shop,area,Area\na,1,2\n", "two columns called 'Area'"),
         ("shop,area\n", "no rows"),
         ("shop\na\nb\n", "at least one feature"),

@@ -138,3 +138,8 @@ def test_a_column_called_time_is_used_unasked_only_if_it_never_falls(reader, dro
     for other in (table["time"] % 50, table["time"].where(table["time"] != 70), "noon"):
         log = reader(table.assign(time=other))
         assert (sizes(log.tasks["b"]), "time" in log.summary.ignored) == ([100], True)
+
+
+def test_the_time_of_rows_may_be_dates():
+    dates = pd.to_datetime(["1970-01-03 12:00", "1970-02-01 00:00"])
+    assert fe.Transitions([0, 0], [0, 0], None, [0, 0], time=dates).time.tolist() == [2.5, 31]

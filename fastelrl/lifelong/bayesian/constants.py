@@ -20,6 +20,7 @@ N_SHUFFLES, SHUFFLE_DEVIATIONS = 24, 5.0  # by which one must stand out from shu
 # The fit
 TOLERANCE = 0.05  # the objective's gain in a sweep, for each task and for each 400 visits
 TASK_TOLERANCE = 0.5  # the gain in a Newton step of one task's latents
+FALSE_MODE_ODD = 1.5  # odd contexts, from which the latents are sought from a second start too
 LONGEST_STEP = 3.0  # of a task's latents, in prior standard deviations
 MOST_SWEEPS = 200
 SEARCHES = (0, 1, 2, 3, 5, 7, 9, 12, 15, 20, 25, 30, 40)  # sweeps in which effects may come in

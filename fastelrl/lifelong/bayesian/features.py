@@ -2,9 +2,10 @@
 
 import datetime
 import math
+import re
 import sys
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Real
@@ -28,7 +29,7 @@ def read_features(table: FeatureTable) -> dict[Task, dict[str, Any]]:
     """Each task's features as floats and text, with None for a missing one."""
     pandas = sys.modules.get("pandas")  # unless it is loaded, this is not one of its tables
     if pandas and isinstance(table, pandas.DataFrame):
-        if "task" in table.columns and isinstance(table.index, pandas.RangeIndex):
+        if "task" in table.columns and table.index.name is None:
             table = table.set_index("task")
         for what, labels in (("task", table.index), ("feature", table.columns)):
             if labels.has_duplicates:
@@ -48,6 +49,37 @@ def read_features(table: FeatureTable) -> dict[Task, dict[str, Any]]:
             )
         found[check_task(task)] = {str(k): _plain(v, task, k) for k, v in own.items()}
     return found
+
+
+def matched(given: dict[Task, Features], known: Collection[Task]) -> dict[Task, Features]:
+    """Under the learner's names: a text file gives the task "7" where pandas gives 7."""
+    names = {task: _other_spelling(task) for task in given if task not in known}
+    names = {task: name for task, name in names.items() if name in known and name not in given}
+    given = {names.get(task, task): own for task, own in given.items()}
+    if len(given) > 1 and not any(task in known for task in given):
+        _refuse_misplaced_tasks(given, known)
+    return given
+
+
+def _other_spelling(task: Task) -> Task:
+    if isinstance(task, int):
+        return str(task)
+    return int(task) if isinstance(task, str) and re.fullmatch(r"0|[1-9][0-9]*", task) else task
+
+
+def _refuse_misplaced_tasks(given: dict[Task, Features], known: Collection[Task]) -> None:
+    """A table of only new tasks may really be of the known ones, with their names elsewhere."""
+
+    def names_tasks(cells: Collection[Any]) -> bool:
+        words = {cell for cell in cells if isinstance(cell, str) and not cell.isdecimal()}
+        return 2 * sum(word in known for word in words) > len(cells) > 1
+
+    first = next(iter(given.values()))
+    if names_tasks(first):
+        raise ValueError("features must be {task: {name: value}}, not {name: {task: value}}")
+    for name in first if all(str(task).isdecimal() for task in given) else ():
+        if names_tasks([own.get(name) for own in given.values()]):
+            raise ValueError(f"the feature {name!r} holds the tasks' names: call that column task")
 
 
 def _plain(value: Any, task: Any, name: Any) -> float | str | None:

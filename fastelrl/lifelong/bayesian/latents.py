@@ -4,6 +4,7 @@ A code starts with a constant 1. Parts are independent given the code, so each p
 are integrated out first.
 """
 
+from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,6 +13,7 @@ import numpy as np
 from fastelrl._kernels.schur import eliminate
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.constants import (
+    FALSE_MODE_ODD,
     LONGEST_STEP,
     MISLEADING_FEATURES,
     MOST_SWEEPS,
@@ -62,9 +64,12 @@ class Latents(NamedTuple):
             places.append(np.concatenate([of_part.factors, own]))
         return places
 
+    @property
+    def departures(self) -> list[Floats]:
+        return [of_part.latents[:, len(of_part.factors) :] for of_part in self.by_part]
+
     def mean(self, task: int) -> Floats:
-        own = (of_part.latents[task, len(of_part.factors) :] for of_part in self.by_part)
-        return np.concatenate([self.codes[task], *own])
+        return np.concatenate([self.codes[task], *(own[task] for own in self.departures)])
 
     def root(self, task: int) -> Floats:
         """The errors of `mean` are this matrix times standard normals."""
@@ -169,15 +174,28 @@ def newton_step(terms: list[Term], codes: Floats, departures: list[Floats], is_e
 
 
 def infer(terms: list[Term], n_codes: int) -> Step:
-    """The last step to the posterior of one task's latents, given the basis."""
+    """The last step to the posterior of one task's latents, given the basis.
+
+    With many rows, contexts that seem odd at the start hardly move the latents, which makes a false
+    mode. So if some are odd at the end, the mode at which none may be is tried as a start too.
+    """
     codes = np.eye(1, n_codes)
     departures = [np.zeros((1, term.basis.shape[1] - len(term.factors))) for term in terms]
+    step = _climb(terms, codes, departures)
+    if sum(local.n_odd for local in step.locals) < FALSE_MODE_ODD:
+        return step
+    strict = [t._replace(likelihood=replace(t.likelihood, odd_share=1e-300)) for t in terms]
+    start = _climb(strict, codes, departures).to
+    other = _climb(terms, start.codes, start.departures)
+    return max(step, other, key=lambda each: each.evidence + each.gain)
+
+
+def _climb(terms: list[Term], codes: Floats, departures: list[Floats]) -> Step:
     for sweep in range(MOST_SWEEPS):
         step = newton_step(terms, codes, departures, is_early=not sweep)
         if sweep and step.gain < TASK_TOLERANCE:
             break
-        codes, by_part = step.to.codes, step.to.by_part
-        departures = [of_part.latents[:, len(of_part.factors) :] for of_part in by_part]
+        codes, departures = step.to.codes, step.to.departures
     return step
 
 

@@ -27,6 +27,7 @@ class Local(NamedTuple):
     fit: float
     gradient: Floats
     precision: Precision
+    n_odd: float
     details: tuple[Floats, ...]
 
 
@@ -88,12 +89,11 @@ class Dirichlet:
 
     def near(self, rows: Choices, logits: Floats, is_early: bool = False) -> Local:
         starts = rows.visits.starts
-        fit, gradient, weights, *details = dirichlet_multinomial(
+        fit, gradient, weights, odd, scores = dirichlet_multinomial(
             starts, softmax(starts, logits), rows.n_rows, self.strengths, self.odd_share
         )
-        return Local(
-            fit, gradient, Precision(starts, weights, np.zeros(len(starts) - 1)), (*details,)
-        )
+        precision = Precision(starts, weights, np.zeros(len(starts) - 1))
+        return Local(fit, gradient, precision, odd.sum(), (odd, scores))
 
     @property
     def strengths(self) -> tuple[float, float]:
@@ -127,6 +127,7 @@ class Normal:
     least: float
     by_step: float = 0.03
     by_pair: float = 0.1
+    odd_share: float = LEAST_ODD_SHARE
     has_logits, first_deviation = False, 0.06
 
     def near(self, rows: Payments, prediction: Floats, is_early: bool = False) -> Local:
@@ -141,14 +142,14 @@ class Normal:
         surprise = (
             np.minimum(gaps**2 / (squares + 1e-300), (gaps / n) ** 2 / (usual + 1 / total)) / 2
         )
-        odd = (not is_early) / (1 + np.exp(-np.minimum(surprise, 50)) / LEAST_ODD_SHARE)
+        odd = (not is_early) / (1 + np.exp(-np.minimum(surprise, 50)) / self.odd_share)
         by_pair = usual + odd * (gaps / n) ** 2
         precision = Precision(starts, weights, 1 / (1 / total + by_pair))
         gradient = precision.times(gap)
         noise = self.noise[rows.action] * scale
         fit = gap @ gradient - np.log(weights).sum() + np.log1p(by_pair * total).sum()
         fit += (rows.scatter / noise).sum() + np.maximum(rows.n_rows - 1, 0) @ np.log(noise)
-        return Local(-fit / 2, gradient, precision, (by_pair, scale))
+        return Local(-fit / 2, gradient, precision, odd.sum(), (by_pair, scale))
 
     def own_share(self, rows: Payments) -> float:
         """The weight of a task's own rows in a typical visit."""

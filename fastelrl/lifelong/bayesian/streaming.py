@@ -4,13 +4,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-from scipy.special import softmax
+from scipy.special import betaln, softmax
 
 from fastelrl import checks
 from fastelrl.atomic import Step, commit
+from fastelrl.checks import Flags, Floats
 from fastelrl.lifelong.bayesian.checkpoint import Checkpoint, Progress
 from fastelrl.lifelong.bayesian.constants import FEW_TASKS, ONLINE_GROWTH, SETTLED_GROWTH
-from fastelrl.lifelong.bayesian.features import Features, FeatureTable, read_features
+from fastelrl.lifelong.bayesian.features import Features, FeatureTable, matched, read_features
 from fastelrl.lifelong.bayesian.posterior import Posterior
 from fastelrl.lifelong.bayesian.snapshot import Snapshot
 from fastelrl.lifelong.bayesian.timeline import Timeline, pack_timelines, unpack_timelines
@@ -53,6 +54,7 @@ class Streaming(Learner):
         """
         given = read_features(features)
         with self._lock:
+            given = matched(given, self._timelines)
             merged = {task: self._features.get(task, {}) | own for task, own in given.items()}
             merged = {
                 t: {k: v for k, v in own.items() if v is not None} for t, own in merged.items()
@@ -129,9 +131,18 @@ class Streaming(Learner):
                 snapshot = self._snapshot(self._present)
             evidence = np.log(priors, out=np.full(len(priors), -np.inf), where=priors > 0)
             if snapshot:
-                cells = cells[snapshot.layout.basis.covered(cells)]
-                evidence += snapshot.evidence(cells, self._timelines, self._features)
+                covered = snapshot.layout.basis.covered(cells)
+                evidence += snapshot.evidence(cells[covered], self._timelines, self._features)
+                evidence += self._novelty_evidence(cells["count"], ~covered)
             return dict(zip([*self._timelines, None], softmax(evidence).tolist(), strict=True))
+
+    def _novelty_evidence(self, counts: Floats, is_novel: Flags) -> Floats | float:
+        """Of a kind of row that no task has had, such as an ending, under Jeffreys' prior."""
+        if not is_novel.any():
+            return 0
+        usual = 0.5 + np.array([*(t.cells["count"].sum() for t in self._timelines.values()), 0])
+        novel = 0.5 + counts[is_novel].sum()
+        return betaln(novel, usual + counts[~is_novel].sum()) - betaln(0.5, usual)
 
     def _known_cells(self, rows: Experience) -> Cells:
         coding, cells = self._coding.admit(rows, self._store.slots.n_slots > 0)

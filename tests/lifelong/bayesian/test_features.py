@@ -224,3 +224,21 @@ def test_features_cut_a_new_task_s_regret_and_keep_its_interval_honest():
         ratios.append(regrets[0] / regrets[1])
     assert stats.gmean(ratios) < 0.25
     assert 0.8 <= np.mean(covered) <= 0.97
+
+
+def test_a_table_finds_its_tasks_however_it_is_sorted_or_spelt(learner):
+    table = pd.DataFrame({"task": ["3", "5", "8"], "x": [3, 2, 1]})
+    before = learner.tasks
+    learner.set_features(table.sort_values("x").query("x < 3"))
+    assert (learner.tasks, learner.features[5]["x"], learner.features[8]["x"]) == (before, 2, 1)
+
+
+def test_a_table_with_its_tasks_in_the_wrong_place_is_refused():
+    rows = fe.Transitions([0], [0], [1], [0])
+    learner = fe.BayesianMBELRL(1, 1).fit(dict.fromkeys("abc", rows))
+    table = pd.DataFrame({"shop": [*"abc"], "area": [1, 2, 3], "staff": [4, 5, 6]})
+    with pytest.raises(ValueError, match="'shop' holds the tasks' names"):
+        learner.set_features(table)
+    with pytest.raises(ValueError, match=r"not \{name"):
+        learner.set_features(table.set_index("shop").to_dict())
+    assert len(learner.tasks) == 3

@@ -82,3 +82,21 @@ def test_bad_rows_are_refused(grids):
         grids[1].identify(fe.Transitions([25], [0], [0.0], [1]))
     with pytest.raises(ValueError, match="chance_new"):
         grids[1].identify(fe.Transitions([0], [0], [0.0], [1]), chance_new=2)
+
+
+def test_rows_that_end_are_not_from_tasks_that_never_do(grids):
+    rows = grids[0][3].sample(200, horizon=50, rng=1)
+    columns = rows.state, rows.action, rows.reward, rows.next_state, np.arange(200) % 2
+    assert grids[1].identify(fe.Transitions(*columns))[None] > 0.99
+
+
+def test_very_many_rows_do_not_rule_out_their_own_task():
+    def shop(demand, n_rows):
+        stock, order = rng.integers(6, size=n_rows), rng.integers(3, size=n_rows)
+        on_shelf = np.minimum(stock + 2 * order, 5)
+        sold = np.minimum(on_shelf, rng.poisson(demand, n_rows))
+        return fe.Transitions(stock, order, 3 * sold - 2.4 * order, on_shelf - sold)
+
+    rng, demands = np.random.default_rng(2), np.geomspace(0.3, 4.5, 24)
+    learner = fe.BayesianMBELRL(6, 3).fit({n: shop(each, 120) for n, each in enumerate(demands)})
+    assert min(learner.identify(shop(demands[n], 20_000))[n] for n in range(0, 24, 2)) > 1e-3
