@@ -40,6 +40,7 @@ def run(options: Namespace) -> None:
         figure.savefig(options.plot, dpi=150)
     write_csv(report, sys.stdout)
     say(_verdict(report) if plans.n_with_alternatives(learner) else plans.NO_ALTERNATIVES)
+    plans.say_changes(learner)
     say(ASSUMPTION)
 
 

@@ -8,10 +8,10 @@ from typing import Any
 
 from fastelrl.cli import features, learners, logs, plans
 from fastelrl.cli.files import require_writable, sole_writer
-from fastelrl.cli.printing import counted, listed, say
+from fastelrl.cli.printing import counted, say
 from fastelrl.io import Log, count_log
 from fastelrl.lifelong import MBELRL, BayesianMBELRL, Learner
-from fastelrl.mdp.labels import label_text, text_of
+from fastelrl.mdp.labels import text_of
 
 TABLES = (".csv", ".tsv", ".parquet", ".xlsx")
 
@@ -64,11 +64,7 @@ def run(options: Namespace) -> None:
             learner.set_features(table)
         if options.resume or options.tasks:
             _warn_of_lookalikes(learner)
-        lines = (
-            [*logs.how_read(log), plans.alternatives(learner), *_changes(learner, log)]
-            if log
-            else []
-        )
+        lines = [*logs.how_read(log), plans.alternatives(learner)] if log else []
         lines += [] if table is None else features.summary(table, learner)
         learner.save(options.out)
     for line in lines:
@@ -133,17 +129,3 @@ def _warn_of_lookalikes(learner: Learner) -> None:
     labels = {"task": learner.tasks, "state": learner.states, "action": learner.actions}
     for noun, names in labels.items():
         warn_of_lookalikes(names or (), noun)
-
-
-def _changes(learner: Any, log: Log) -> list[str]:
-    """A line on the log's tasks that have changed, if there are any."""
-    if not hasattr(learner, "changes"):
-        return []
-    logged = set(map(text_of, log.tasks))
-    found = [
-        f"{label_text(task)!r} after {counted(changes[-1], 'row')}"
-        for task in learner.tasks
-        if text_of(task) in logged and len(changes := learner.changes(task))
-    ]
-    line = f"{counted(len(found), 'task')} changed: {listed(found, 5)}."
-    return [f"{line} Plans are for the tasks as they are now."] if found else []

@@ -8,9 +8,10 @@ import numpy as np
 
 from fastelrl.cli import logs
 from fastelrl.cli.learners import load_learner
-from fastelrl.cli.printing import counted
+from fastelrl.cli.printing import counted, listed, say
 from fastelrl.lifelong import Learner
 from fastelrl.lifelong.learner import UNTRIED
+from fastelrl.mdp.labels import label_text
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -70,6 +71,18 @@ def require_bayesian(learner: Learner, attribute: str, what: str) -> None:
             f"{what} needs a learner that knows its uncertainty, which {type(learner).__name__} "
             "does not: fit the log with --learner bayesian, the default"
         )
+
+
+def say_changes(learner: Any) -> None:
+    """Names the tasks that have changed. That needs the basis, so `fit` does not say it."""
+    found = [
+        f"{label_text(task)!r} after {counted(changes[-1], 'row')}"
+        for task in (learner.tasks if hasattr(learner, "changes") else ())
+        if (changes := learner.changes(task))
+    ]
+    if found:
+        line = f"{counted(len(found), 'task')} changed: {listed(found, 5)}."
+        say(f"{line} Plans are for the tasks as they are now.")
 
 
 def n_with_alternatives(learner: Learner) -> int:

@@ -20,3 +20,4 @@ def run(options: Namespace) -> None:
         for number, part in enumerate(learner._policy_tables(rewards, ROWS_AT_ONCE)):
             write_csv(part, sys.stdout, header=not number)
             bar.update(part["task"].nunique())
+    plans.say_changes(learner)

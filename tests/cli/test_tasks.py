@@ -62,15 +62,19 @@ def test_refusals_write_nothing(command, shops, line, message):
     assert (outcome.status, message in outcome.err, Path("m").exists()) == (1, True, False)
 
 
-def test_fit_names_the_task_that_changed_within_a_timed_log(command):
+def test_plans_name_the_task_that_changed_within_a_timed_log(command):
     log = shop_log(1500, 5)
     log["week"] = log.groupby("task").cumcount()
     n_rows = (log["task"] == "shop 3").sum()
     log.loc[(log["task"] == "shop 3") & (log["week"] >= n_rows - 100), "reward"] -= 4
     log.sample(frac=1, random_state=0).to_csv("log.csv", index=False)
-    timed = command("fit log.csv --column time=week --out m")
-    assert f"1 task changed: 'shop 3' after {n_rows - 100} rows." in timed.err
-    assert "changed" not in command("fit log.csv --out m").err
+    command("fit log.csv --column time=week --out timed")
+    command("fit log.csv --out plain")
+    for name in ("policy", "assess"):
+        assert (
+            f"1 task changed: 'shop 3' after {n_rows - 100} rows." in command(f"{name} timed").err
+        )
+        assert "changed" not in command(f"{name} plain").err
 
 
 def test_a_later_table_may_spell_a_heading_otherwise(command, shops):
