@@ -3,6 +3,7 @@
 import numpy as np
 
 from cpython.exc cimport PyErr_CheckSignals
+from libc.math cimport isfinite
 from libc.stdint cimport uint8_t, uint32_t, uint64_t
 from libc.string cimport memcpy
 
@@ -200,6 +201,21 @@ def merge(first, second):
             n += 1
     result.resize(n, refcheck=False)
     return result
+
+
+def are_sound(cells, Py_ssize_t n_states, Py_ssize_t n_actions, bint ordered):
+    """Whether all are in range and finite; and if `ordered`, rising and of at least a row each."""
+    cdef const Cell* cell = cells_of(cells)
+    cdef Py_ssize_t i
+    for i in range(len(cells)):
+        if not (
+            0 <= cell[i].pair < n_states * n_actions
+            and -1 <= cell[i].outcome < n_states
+            and cell[i].count >= ordered
+            and isfinite(cell[i].mean + cell[i].scatter)
+        ) or (ordered and i and key_of(&cell[i]) <= key_of(&cell[i - 1])):
+            return False
+    return True
 
 
 def pool(const int64_t[::1] sorted_keys, const Py_ssize_t[::1] order, cells):

@@ -12,11 +12,9 @@ from fastelrl.io import sources
 from fastelrl.io.labels import Numbering
 from fastelrl.io.rows import Rows, join, length, select, sort_by, spans, stable_order
 from fastelrl.io.timeline import Timeline
-from fastelrl.mdp.counts import ENDING, Counts, PeriodCells, check_size
+from fastelrl.mdp.counts import CELL_BYTES, ENDING, Counts, PeriodCells, check_size
 from fastelrl.mdp.labels import Label
 
-# NumPy copies plain bytes several times as fast as it copies records.
-_BYTES = np.dtype((np.void, CELL.itemsize))
 # Periods multiply the cells. Taking a share of the tasks at a time keeps the work arrays small.
 _SHARES = 16
 
@@ -68,7 +66,7 @@ def _add(totals: Rows | None, steps: Rows, timeline: Timeline, *, final: bool) -
     cells = np.zeros(n_old + length(steps), CELL)
     cells["count"][n_old:], cells["mean"][n_old:] = 1, steps.get("reward", 0)
     if totals:
-        cells.view(_BYTES)[:n_old] = totals["cell"].view(_BYTES)
+        cells.view(CELL_BYTES)[:n_old] = totals["cell"].view(CELL_BYTES)
         part = {name: np.concatenate([totals[name], column]) for name, column in part.items()}
     return _pooled(part | {"cell": cells})
 

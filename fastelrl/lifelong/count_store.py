@@ -12,7 +12,7 @@ from fastelrl._kernels.estimate import pooled_cells
 from fastelrl._kernels.slots import Slots
 from fastelrl.atomic import Step
 from fastelrl.lifelong.dead_ends import DeadEnds, find_dead_ends
-from fastelrl.mdp.counts import Cells, StateSize, check_cells, check_size
+from fastelrl.mdp.counts import Cells, StateSize, check_cells, check_size, end_to_end
 from fastelrl.storage import State
 from fastelrl.tasks import Task, check_task
 
@@ -108,7 +108,7 @@ def pack_cells(parts: Collection[Cells]) -> State:
     """Several tasks' cells end to end, for saving."""
     return {
         "lengths": np.array([len(cells) for cells in parts], np.int64),
-        "cells": np.concatenate([NO_CELLS, *parts]),
+        "cells": end_to_end(parts),
     }
 
 

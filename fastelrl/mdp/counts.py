@@ -1,7 +1,7 @@
 """Counting rows of experience."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -11,7 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from fastelrl import checks
-from fastelrl._kernels.cells import CELL, dense_successors, pair_totals, sparse_successors, tally
+from fastelrl._kernels.cells import (
+    CELL,
+    are_sound,
+    dense_successors,
+    pair_totals,
+    sparse_successors,
+    tally,
+)
 from fastelrl.checks import Floats
 from fastelrl.mdp.labels import Label
 from fastelrl.mdp.transitions import Transitions
@@ -31,6 +38,8 @@ StateSize: TypeAlias = int | Sequence[int]
 Table = TypeVar("Table")
 
 ENDING = -1
+CELL_BYTES = np.dtype((np.void, CELL.itemsize))
+_NO_BYTES = np.empty(0, CELL_BYTES)
 _SURELY_FITS = 2**20  # pairs
 
 
@@ -136,15 +145,17 @@ def count_cells(rows: Transitions, n_states: int, n_actions: int) -> Cells:
     return checks.frozen(cells)
 
 
+def end_to_end(parts: Iterable[Cells]) -> Cells:
+    """A new array. NumPy copies plain bytes several times as fast as it copies records."""
+    return np.concatenate([_NO_BYTES, *(cells.view(CELL_BYTES) for cells in parts)]).view(CELL)
+
+
 def check_cells(cells: NDArray, n_states: int, n_actions: int, *, ordered: bool = True) -> Cells:
     """Our own copy of cells that came from outside, once a kernel can trust them."""
     if not isinstance(cells, np.ndarray) or cells.ndim != 1 or cells.dtype.names != CELL.names:
         raise ValueError("the counts are not in the form that `count` makes")
-    cells = cells.astype(CELL)
-    pair, outcome = cells["pair"].astype(np.int64), cells["outcome"]
-    sound = (pair >= 0) & (pair < n_states * n_actions) & (outcome >= ENDING) & (outcome < n_states)
-    sound &= (cells["count"] >= ordered) & np.isfinite(cells["mean"] + cells["scatter"])
-    if not sound.all() or (ordered and (np.diff((pair << 32) + outcome) <= 0).any()):
+    cells = end_to_end([cells.astype(CELL, copy=False)])
+    if not are_sound(cells, n_states, n_actions, ordered):
         raise ValueError(f"the counts do not fit {n_states} states and {n_actions} actions")
     return checks.frozen(cells)
 

@@ -41,7 +41,7 @@ class Snapshot:
         self.regression: FeatureRegression | None = None
         self._reviews: dict[Task | None, tuple[Timeline, Regimes]] = {}
         self._fit({task: timeline.regimes() for task, timeline in timelines.items()})
-        self._regimes = {task: self.regimes(task, each) for task, each in timelines.items()}
+        self._regimes = {t: self._review(t, each, self.numbers[t]) for t, each in timelines.items()}
         if any(self._regimes[task].changes != each.changes for task, each in timelines.items()):
             self._fit(self._regimes)
 
@@ -55,10 +55,14 @@ class Snapshot:
         self._held: tuple[Cells | None, Layout] = None, self.layout
 
     def regimes(self, task: Task | None, timeline: Timeline) -> Regimes:
+        return self._review(task, timeline, None)
+
+    def _review(self, task: Task | None, timeline: Timeline, number: int | None) -> Regimes:
+        """With `number`, the fit already has the latents of all the task's periods together."""
         if len(timeline.periods) < 2:
             return timeline.regimes()
         if task not in self._reviews or self._reviews[task][0] is not timeline:
-            scorer = partial(_scores, self._holding(timeline.cells))
+            scorer = partial(_scores, self._holding(timeline.cells), timeline.periods, number)
             self._reviews[task] = timeline, timeline.reviewed(self._coding, scorer)
         return self._reviews[task][1]
 
@@ -114,8 +118,15 @@ class Snapshot:
         return self._held[1]
 
 
-def _scores(layout: Layout, periods: Sequence[Cells], cells: Stack) -> tuple[Floats, Floats]:
-    return Posterior(layout, Stack.of([joined(periods)]), None).scores(cells)
+def _scores(
+    layout: Layout,
+    whole: Sequence[Cells],
+    number: int | None,
+    periods: Sequence[Cells],
+    cells: Stack,
+) -> tuple[Floats, Floats]:
+    number = number if len(periods) == len(whole) else None
+    return Posterior(layout, Stack.of([joined(periods)]), number).scores(cells)
 
 
 def _content(cells: Cells) -> tuple:

@@ -6,7 +6,7 @@ import numpy as np
 
 from fastelrl.checks import Flags, Floats
 from fastelrl.lifelong.bayesian.indexing import Places
-from fastelrl.mdp.counts import ENDING, Cells, sum_by
+from fastelrl.mdp.counts import ENDING, Cells, end_to_end, sum_by
 
 
 class Stack(NamedTuple):
@@ -21,7 +21,7 @@ class Stack(NamedTuple):
 
     @classmethod
     def of(cls, tasks: list[Cells]) -> Self:
-        cells = np.concatenate(tasks) if len(tasks) > 1 else tasks[0]
+        cells = end_to_end(tasks) if len(tasks) > 1 else tasks[0]
         task = np.arange(len(tasks)).repeat([len(each) for each in tasks])
         pair, outcome = (cells[name].astype(np.intp) for name in ("pair", "outcome"))
         n_rows, mean, scatter = (cells[name].copy() for name in ("count", "mean", "scatter"))
