@@ -15,6 +15,7 @@ import fastelrl as fe
 from fastelrl.experiments import PSRL, UCRL2B, regret
 
 LENGTH, STEPS_A_TASK, N_EARLIER, N_LATER, N_REPEATS = 50, 1000, 30, 3, 12
+SMALL_FAMILIES = "windy", "clustered", "queues", "fields"
 
 
 def mean_and_error(values):
@@ -99,9 +100,9 @@ def losses_after_a_change(name, n_others, seed):
     ]
 
 
-def change(names=("windy", "clustered", "queues", "fields", "greenhouses"), seeds=range(20, 26)):
+def change(seeds=range(20, 26)):
     print("| Family | Other tasks | Unannounced | Told | Fresh |\n|---|--:|--:|--:|--:|")
-    for name, n_others in product(names, (20, 0)):
+    for name, n_others in [*product(SMALL_FAMILIES, (20, 0)), ("greenhouses", 20)]:
         lost = np.transpose([losses_after_a_change(name, n_others, seed) for seed in seeds])
         print(f"| `{name}` | {n_others} |", " | ".join(map(mean_and_error, lost)), "|", flush=True)
 
