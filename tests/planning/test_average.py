@@ -69,7 +69,7 @@ def test_the_gain_matches_a_linear_programme(mdp):
 
 @given(models, st.sampled_from([0.1, 1e-3, 0]))
 def test_the_error_is_within_its_bound(mdp, tol):
-    policy = fe.solve_average(mdp, tol=1e-10).policy
+    policy = fe.solve_average(mdp, tol=0).policy
     truth = limiting_matrix(mdp, policy) @ mdp.rewards[np.arange(mdp.n_states), policy]
     solution = fe.solve_average(mdp, tol=tol)
     assert np.abs(solution.gain - truth).max() <= solution.error_bound + 1e-14
