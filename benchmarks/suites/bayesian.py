@@ -123,7 +123,7 @@ class Stream:
 
 
 class Large:
-    timeout = 300
+    timeout = 900
 
     def peakmem_fit_and_plan(self):
         large_learner().policy(0)
