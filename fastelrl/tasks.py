@@ -1,6 +1,7 @@
 """Names of tasks."""
 
 import difflib
+import re
 from collections.abc import Collection
 from numbers import Integral
 from typing import Any, TypeAlias
@@ -21,6 +22,13 @@ def _check_part(part: Any, task: Any) -> str | int:
     if type(part) is int or (isinstance(part, Integral) and not isinstance(part, bool)):
         return int(part)
     raise TypeError(f"task must be a str or an int, or a tuple of them, not {task!r}")
+
+
+def other_spelling(task: Task) -> Task:
+    """A text file has "7" where pandas or Parquet has 7. Most names have no other spelling."""
+    if isinstance(task, int):
+        return str(task)
+    return int(task) if isinstance(task, str) and re.fullmatch(r"0|[1-9][0-9]*", task) else task
 
 
 def known_task(task: Any, tasks: Collection[Task]) -> Task:

@@ -9,7 +9,7 @@ from fastelrl.cli import logs
 from fastelrl.cli.printing import counted, listed
 from fastelrl.io.columns import plain
 from fastelrl.mdp.labels import label_text, text_of
-from fastelrl.tasks import Task
+from fastelrl.tasks import Task, other_spelling
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -61,10 +61,9 @@ def with_known_headings(table: "pd.DataFrame", learner: Any) -> "pd.DataFrame":
 
 
 def _spelt_like(task: Task, kinds: set[type]) -> Task:
-    """A text file has "7" where a workbook or a Parquet file has 7."""
-    if kinds == {int} and isinstance(task, str) and task.isdecimal() and str(int(task)) == task:
-        return int(task)
-    return str(task) if kinds == {str} and isinstance(task, int) else task
+    """A new task is named by a number, or by text, if all the known ones are."""
+    other = other_spelling(task)
+    return other if kinds == {type(other)} else task
 
 
 def summary(table: "pd.DataFrame", learner: Any) -> Iterator[str]:

@@ -285,8 +285,12 @@ class Explorer(ABC):
         return Estimate.from_model("sample_model", model, self.learner.available)
 
 
+def scheme_name(explore: Any) -> str:
+    return checks.one_of("explore", "none" if explore is None else explore, SCHEMES)
+
+
 def read_scheme(explore: Any, learner: Learner | None) -> str:
-    scheme = checks.one_of("explore", "none" if explore is None else explore, SCHEMES)
+    scheme = scheme_name(explore)
     if scheme == "posterior" and not (learner is not None and learner.has_posterior):
         raise ValueError(
             "explore='posterior' needs a learner with sample_model, such as BayesianMBELRL"

@@ -17,7 +17,7 @@ from fastelrl.experiments.online.scoring import Score, action_gaps
 from fastelrl.experiments.repeats import repeat
 from fastelrl.experiments.trial import Family, state_shape
 from fastelrl.lifelong import Learner
-from fastelrl.lifelong.exploration import SCHEMES
+from fastelrl.lifelong.exploration import scheme_name
 from fastelrl.mdp import MDP
 from fastelrl.mdp.runs import UNLIMITED, Budget
 
@@ -147,7 +147,7 @@ def regret(
     for name, scheme in explore.items() if isinstance(explore, Mapping) else ():
         schemes[checks.one_of("a key of explore", name, tuple(makers))] = scheme
     for scheme in schemes.values():
-        checks.one_of("explore", scheme or "none", SCHEMES)
+        scheme_name(scheme)
     marks = -(-steps * np.arange(1, points + 1) // points)
     trial = partial(_run_trial, makers, schemes, tasks, n_tasks, Budget(limit, steps=steps), marks)
     totals = np.stack(repeat(trial, repeats, rng=rng, n_jobs=n_jobs, progress=progress), axis=-1)

@@ -86,8 +86,8 @@ class Rewards:
         self._scale, self._extra = scales[0], np.zeros(len(slots.row))
         low, high = reward_bounds(cells)
         self.bounds = min(low, units.bounds[0]), max(high, units.bounds[1])
-        rows = cells.n_rows, cells.scatter / units.unit / units.unit
         for lottery, won in zip(units.lotteries, winnings, strict=True):
+            rows = cells.n_rows, cells.scatter / units.unit / units.unit
             self._extra += units.unit * lottery.expected(slots.steps, slot, *rows, won)
 
     def term(self) -> Term:

@@ -2,7 +2,6 @@
 
 import datetime
 import math
-import re
 import sys
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -16,7 +15,7 @@ import numpy as np
 from fastelrl.checks import Floats
 from fastelrl.lifelong.bayesian.constants import FEW_NUMBERS, MOST_FEATURES, MOST_LEVELS
 from fastelrl.lifelong.bayesian.indexing import Places
-from fastelrl.tasks import Task, check_task
+from fastelrl.tasks import Task, check_task, other_spelling
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -52,19 +51,13 @@ def read_features(table: FeatureTable) -> dict[Task, dict[str, Any]]:
 
 
 def matched(given: dict[Task, Features], known: Collection[Task]) -> dict[Task, Features]:
-    """Under the learner's names: a text file gives the task "7" where pandas gives 7."""
-    names = {task: _other_spelling(task) for task in given if task not in known}
+    """Under the learner's own spelling of each task that it knows."""
+    names = {task: other_spelling(task) for task in given if task not in known}
     names = {task: name for task, name in names.items() if name in known and name not in given}
     given = {names.get(task, task): own for task, own in given.items()}
     if len(given) > 1 and not any(task in known for task in given):
         _refuse_misplaced_tasks(given, known)
     return given
-
-
-def _other_spelling(task: Task) -> Task:
-    if isinstance(task, int):
-        return str(task)
-    return int(task) if isinstance(task, str) and re.fullmatch(r"0|[1-9][0-9]*", task) else task
 
 
 def _refuse_misplaced_tasks(given: dict[Task, Features], known: Collection[Task]) -> None:

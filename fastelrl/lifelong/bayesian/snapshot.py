@@ -41,7 +41,7 @@ class Snapshot:
         self.regression: FeatureRegression | None = None
         self._reviews: dict[Task | None, tuple[Timeline, Regimes]] = {}
         self._fit({task: timeline.regimes() for task, timeline in timelines.items()})
-        self._regimes = {t: self._review(t, each, self.numbers[t]) for t, each in timelines.items()}
+        self._regimes = {t: self.regimes(t, each, self.numbers[t]) for t, each in timelines.items()}
         if any(self._regimes[task].changes != each.changes for task, each in timelines.items()):
             self._fit(self._regimes)
 
@@ -54,10 +54,7 @@ class Snapshot:
         self.layout = Layout(self._new_basis([cells for _, cells in ordered]))
         self._held: tuple[Cells | None, Layout] = None, self.layout
 
-    def regimes(self, task: Task | None, timeline: Timeline) -> Regimes:
-        return self._review(task, timeline, None)
-
-    def _review(self, task: Task | None, timeline: Timeline, number: int | None) -> Regimes:
+    def regimes(self, task: Task | None, timeline: Timeline, number: int | None = None) -> Regimes:
         """With `number`, the fit already has the latents of all the task's periods together."""
         if len(timeline.periods) < 2:
             return timeline.regimes()
